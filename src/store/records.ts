@@ -1,0 +1,80 @@
+import { type Clock, systemClock } from '../clock.js'
+import { Batcher } from './batcher.js'
+import type { Change, Found, Head, Read, Store, Swapped } from './contract.js'
+import { newStamp } from './stamp.js'
+
+export const DEFAULT_STORE_TIMEOUT_MS = 5000
+/** Each lost race means that another writer won, so this many in a row means a fault, not contention. */
+const MAX_UPDATE_ATTEMPTS = 100
+
+export interface RecordsOptions {
+  readonly clock?: Clock | undefined
+  readonly timeoutMs?: number | undefined
+  /** Told of every round trip to the store. */
+  readonly onTrip?: ((kind: 'read' | 'swap', elapsedMs: number, failed: boolean) => void) | undefined
+}
+
+/** A change without the fields that `update` fills in. */
+export type Edit = Omit<Change, 'id' | 'expect' | 'stamp'>
+
+function sizeOfChange(change: Change): number {
+  let bytes = change.value?.length ?? 0
+  if (change.put) for (const part of change.put) bytes += part.value.length
+  return bytes
+}
+
+/** A store, one record at a time. Calls made together travel together. A rejection means "unknown". */
+export class Records {
+  readonly store: Store
+  readonly clock: Clock
+  readonly #reads: Batcher<Read, Found | undefined>
+  readonly #swaps: Batcher<Change, Swapped>
+
+  constructor(store: Store, options: RecordsOptions = {}) {
+    const { clock = systemClock, timeoutMs = DEFAULT_STORE_TIMEOUT_MS, onTrip } = options
+    const timed = async <Result>(kind: 'read' | 'swap', call: () => Promise<readonly Result[]>) => {
+      const start = performance.now()
+      let failed = true
+      try {
+        const results = await call()
+        failed = results.some((result) => result instanceof Error)
+        return results
+      } finally {
+        onTrip?.(kind, performance.now() - start, failed)
+      }
+    }
+    const shared = { ...store.batching, clock, timeoutMs }
+    this.store = store
+    this.clock = clock
+    this.#reads = new Batcher({ ...shared, sizeOf: () => 0, send: (reads) => timed('read', () => store.read(reads)) })
+    this.#swaps = new Batcher({
+      ...shared,
+      sizeOf: sizeOfChange,
+      send: (changes) => timed('swap', () => store.swap(changes)),
+    })
+  }
+
+  read(id: string, parts?: readonly string[]): Promise<Found | undefined> {
+    return this.#reads.call({ id, parts })
+  }
+
+  swap(change: Change): Promise<Swapped> {
+    return this.#swaps.call(change)
+  }
+
+  /**
+   * Reads, edits and swaps until no other writer is in between. `edit` may run several times, and gives
+   * `undefined` to leave the record alone. Resolves to whether it wrote.
+   */
+  async update(id: string, edit: (head: Head | undefined) => Edit | undefined): Promise<boolean> {
+    let head: Head | undefined = await this.read(id)
+    for (let attempt = 0; attempt < MAX_UPDATE_ATTEMPTS; attempt++) {
+      const edited = edit(head)
+      if (!edited) return false
+      const result = await this.swap({ ...edited, id, expect: head?.stamp, stamp: newStamp() })
+      if (result.kind !== 'conflict') return result.kind === 'applied'
+      head = result.head
+    }
+    throw new Error(`record ${id} changed ${MAX_UPDATE_ATTEMPTS} times in a row while it was being updated`)
+  }
+}
