@@ -1,0 +1,3 @@
+import { describeConformance } from '../support/conformance.js'
+
+describeConformance('memory', () => 'memory:', { shared: false })
