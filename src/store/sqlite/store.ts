@@ -1,0 +1,88 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import type { Database } from 'better-sqlite3'
+import type { Batching, Change, Finding, Found, Read, Scanned, Store, StoreOptions, Swapped } from '../contract.js'
+import { diagnoseFile } from './diagnose.js'
+import { explain, whenUnlocked } from './faults.js'
+import { type Page, Queries } from './queries.js'
+import type { Writer } from './writer.js'
+
+/** Reads run here, since with a write-ahead log they wait for no writer. Writes run on their own thread. */
+export class SqliteStore implements Store {
+  readonly name: string
+  readonly batching: Batching = {
+    flushAt: 32,
+    maxCalls: 256,
+    maxInFlight: 4,
+  }
+  readonly #db: Database
+  readonly #queries: Queries
+  readonly #writer: Writer
+  readonly #timeoutMs: number
+  readonly #inSnapshot: (look: () => unknown) => unknown
+
+  constructor(db: Database, writer: Writer, { namespace, timeoutMs }: StoreOptions) {
+    this.name = `sqlite:${db.name}`
+    this.#db = db
+    this.#queries = new Queries(db, namespace)
+    this.#writer = writer
+    this.#timeoutMs = timeoutMs
+    this.#inSnapshot = db.transaction((look: () => unknown) => look())
+  }
+
+  read(reads: readonly Read[]): Promise<(Found | undefined)[]> {
+    return this.#look((now) => reads.map((read) => this.#queries.read(read, now)))
+  }
+
+  /** Changes up to the first that must be written are answered here, so replays need no lock and no thread. */
+  async swap(changes: readonly Change[]): Promise<Swapped[]> {
+    const answers = await this.#look((now) => {
+      const refused: Swapped[] = []
+      for (const change of changes) {
+        const answer = this.#queries.judge(change, this.#queries.row(change.id), now)
+        if (!answer) break
+        refused.push(answer)
+      }
+      return refused
+    })
+    if (answers.length === changes.length) return answers
+    return answers.concat(await this.#writer.swap(changes.slice(answers.length)))
+  }
+
+  due(list: string, limit: number): Promise<string[]> {
+    return this.#look((now) => this.#queries.due(list, limit, now))
+  }
+
+  /** Each page is a snapshot of its own: one that stayed open would keep the log from being reused. */
+  async *scan(prefix: string): AsyncIterable<Scanned[]> {
+    for (let from: string | undefined = prefix; from !== undefined; await nextTurn()) {
+      const start: string = from
+      const page: Page = await this.#look((now) => this.#queries.page(prefix, start, now))
+      if (page.records.length > 0) yield page.records
+      from = page.next
+    }
+  }
+
+  async sweep(): Promise<boolean> {
+    return this.#writer.sweep()
+  }
+
+  async now(): Promise<number> {
+    return Date.now()
+  }
+
+  /** The last connection to close folds the log into the file, so the thread's closes last. */
+  close(): Promise<void> {
+    this.#db.close()
+    return this.#writer.close()
+  }
+
+  diagnose(): Promise<Finding[]> {
+    return diagnoseFile(this.#db.name)
+  }
+
+  #look<Result>(look: (now: number) => Result): Promise<Result> {
+    return whenUnlocked(Date.now() + this.#timeoutMs, () => this.#inSnapshot(() => look(Date.now())) as Result).catch(
+      (error: unknown) => Promise.reject(explain(this.#db.name, error)),
+    )
+  }
+}

@@ -1,0 +1,90 @@
+// The thread that writes, so that no lock, fsync or checkpoint holds up the event loop.
+import { type MessagePort, parentPort, receiveMessageOnPort, workerData } from 'node:worker_threads'
+import type { Database, Transaction } from 'better-sqlite3'
+import { explain, whenUnlocked } from './faults.js'
+import { connect } from './file.js'
+import { type Refused, type Reply, type Request, type Setup, unpack } from './messages.js'
+import { Writes } from './writes.js'
+
+/** A commit takes in no further request once it holds this much. */
+const MAX_COMMIT_BYTES = 8 * 1024 * 1024
+/** How often the log is emptied, since it keeps copies of what has been deleted. */
+const EMPTY_LOG_EVERY_MS = 60_000
+
+// A checkpoint writes each page once however often it changed, so a longer log than SQLite's 1000 pages saves work.
+const TUNING = `
+  PRAGMA secure_delete = ON;
+  PRAGMA wal_autocheckpoint = 4000;
+  PRAGMA journal_size_limit = ${64 * 1024 * 1024}`
+
+const port = parentPort as MessagePort
+const { path, namespace } = workerData as Setup
+const queue: Request[] = []
+let connection: { readonly db: Database; readonly commit: Transaction<() => Reply[]> } | undefined
+/** How many requests at the front of the queue share the fate of the current attempt. */
+let taken = 0
+let logEmptiedAt = 0
+
+function requestAt(index: number): Request | undefined {
+  const arrived = index < queue.length ? undefined : receiveMessageOnPort(port)
+  if (arrived) queue.push(arrived.message as Request)
+  return queue[index]
+}
+
+/** Group commit: every swap that has arrived by now, even during this transaction, shares its one fsync. */
+function transact(writes: Writes): Reply[] {
+  if (queue[0]?.kind === 'sweep') return [writes.sweep(Date.now())]
+  const replies: Reply[] = []
+  for (let bytes = 0; bytes < MAX_COMMIT_BYTES; ) {
+    const request = requestAt(replies.length)
+    if (request?.kind !== 'swap') break
+    const refused: Refused = []
+    taken = replies.push(refused)
+    bytes += request.bytes.byteLength + request.fields.length
+    const now = Date.now()
+    for (const [index, change] of unpack(request).entries()) {
+      const answer = writes.swap(change, now)
+      if (answer.kind !== 'applied') refused.push([index, answer])
+    }
+  }
+  return replies
+}
+
+/** It gives way to any other connection that is using the log, and then the next sweep tries again. */
+function emptyLog(db: Database): void {
+  if (db.pragma('wal_checkpoint(TRUNCATE)', { simple: true }) === 0) logEmptiedAt = Date.now()
+}
+
+async function serve({ kind, deadline }: Request): Promise<Reply[]> {
+  if (!connection) {
+    const db = await connect(path, deadline)
+    const writes = new Writes(db.exec(TUNING), namespace)
+    connection = { db, commit: db.transaction(() => transact(writes)) }
+  }
+  const { db, commit } = connection
+  if (kind === 'open') return [false]
+  if (kind === 'close') {
+    try {
+      emptyLog(db)
+    } finally {
+      db.close()
+    }
+    return [false]
+  }
+  const replies = await whenUnlocked(deadline, commit.immediate)
+  if (kind === 'sweep' && Date.now() - logEmptiedAt >= EMPTY_LOG_EVERY_MS) emptyLog(db)
+  return replies
+}
+
+async function drain(): Promise<void> {
+  for (let request = queue[0]; request; request = queue[0]) {
+    taken = 1
+    const replies = await serve(request).catch((error: unknown) => Array<Reply>(taken).fill(explain(path, error)))
+    queue.splice(0, taken)
+    port.postMessage(replies)
+  }
+}
+
+port.on('message', (request: Request): void => {
+  if (queue.push(request) === 1) void drain()
+})
