@@ -1,0 +1,42 @@
+import { randomUUID } from 'node:crypto'
+import { mkdir, open, rename, rm, writeFile } from 'node:fs/promises'
+import { homedir } from 'node:os'
+import { dirname, isAbsolute, join } from 'node:path'
+
+/** The user's state folder, so that starting from another working directory forgets no key. */
+export function defaultDataDir(): string {
+  const { XDG_STATE_HOME: state } = process.env
+  if (state && isAbsolute(state)) return join(state, 'onceward')
+  if (process.platform === 'darwin') return join(homedir(), 'Library', 'Application Support', 'onceward')
+  return join(homedir(), '.local', 'state', 'onceward')
+}
+
+export function defaultStoreUrl(dataDir: string): string {
+  return `sqlite:${join(dataDir, 'onceward.sqlite')}`
+}
+
+/** Writes a private file that, even after a power cut, is either whole or not there. */
+export async function writeDurably(path: string, bytes: Buffer | string): Promise<void> {
+  const folder = dirname(path)
+  const firstMade = await mkdir(folder, { recursive: true, mode: 0o700 })
+  const draft = `${path}.${randomUUID()}.tmp`
+  try {
+    await writeFile(draft, bytes, { mode: 0o600, flush: true })
+    await rename(draft, path)
+  } catch (error) {
+    await rm(draft, { force: true })
+    throw error
+  }
+  // A name is durable only when the folder that holds it has been synced, and so on up for each new folder.
+  for (let each = folder; ; each = dirname(each)) {
+    const handle = await open(each)
+    await handle.sync().finally(() => handle.close())
+    if (!firstMade || each.length < firstMade.length) return
+  }
+}
+
+/** For `.catch`: a missing file is `undefined`, and any other failure stays one. */
+export function unlessMissing(error: NodeJS.ErrnoException): undefined {
+  if (error.code !== 'ENOENT') throw error
+  return undefined
+}

@@ -1,0 +1,168 @@
+import { FormatError, OncewardError, type Refusal, refuse } from '../errors.js'
+import type { Head } from '../store/contract.js'
+import { newStamp } from '../store/stamp.js'
+import type { Answer, Verdict } from './answer.js'
+import type { ReplayCache } from './cache.js'
+import { changeTo } from './change.js'
+import { Claim, type ClaimContext } from './claim.js'
+import { decodeRecord } from './codec.js'
+import type { Archive, Budget } from './context.js'
+import { decide } from './decide.js'
+import { writeFenced } from './fence.js'
+import { followLive } from './follow.js'
+import { recordId } from './identity.js'
+import { Lease } from './lease.js'
+import type { Attempt, Binding, Completed, Released } from './record.js'
+import { openAnswer } from './replay.js'
+import { Vigil } from './vigil.js'
+
+export type Admitted = Claim | Verdict
+
+export interface AdmissionContext extends ClaimContext {
+  readonly cache: ReplayCache
+  readonly leases: Set<Lease>
+  readonly budget: Budget | undefined
+  readonly archive: Archive | undefined
+}
+
+const RETRY_AFTER_MS = 1000
+
+/** Takes one attempt to its claim, its replay or its refusal, by acting on what `decide` says. */
+export class Admission {
+  /** When the store, or the cache, first said something of the key. */
+  heardAt: number | undefined
+  readonly #context: AdmissionContext
+  readonly #attempt: Attempt
+  readonly #mayClaim: boolean
+  /** Before the first word from the store, the key is taken to be new: a claim is then one round trip. */
+  #head: Head | undefined
+  #askedAt: number
+  #vigil: Vigil | undefined
+
+  constructor(context: AdmissionContext, attempt: Attempt, mayClaim: boolean) {
+    this.#context = context
+    this.#attempt = attempt
+    this.#mayClaim = mayClaim
+    this.#askedAt = context.clock.now()
+  }
+
+  async run(): Promise<Admitted> {
+    const { backlog, budget, cache, clock, records } = this.#context
+    const attempt = this.#attempt
+    const { hash } = attempt
+    const deadline = this.#askedAt + attempt.terms.waitMs
+    try {
+      if (backlog.owes(hash)) await backlog.settle(hash)
+      if (!this.#mayClaim || budget?.exhausted(attempt.tenant)) this.#heard(await records.read(recordId(hash)))
+      for (let now = this.#askedAt; ; now = clock.now()) {
+        const head = this.#head
+        const cached = cache.get(hash, now)
+        const record = cached?.record ?? (head && decodeRecord(head.value))
+        const decision = decide(record, cached ? 0 : (head?.ageMs ?? 0), attempt)
+        if (decision.kind === 'refuse') return refuse(decision.code, { operation: hash })
+        if (decision.kind === 'replay') {
+          const answer = cached?.answer ?? this.#open(decision.record)
+          return { kind: 'replay', answer: answer instanceof Promise ? await answer : answer }
+        }
+        if (this.#vigil && attempt.gone?.()) return this.#stillRunning()
+        this.#askedAt = now
+        if (decision.kind === 'claim') {
+          if (!this.#mayClaim) return refuse('outcome_unknown', { operation: hash })
+          if (record?.state === 'completed') await this.#context.archive?.keep(hash, record)
+          const claimed = await this.#claim(decision.fenced)
+          if (claimed) return claimed
+        } else if (head) {
+          const { progress } = decision.record
+          const live = progress && head.ageMs < decision.record.leaseMs
+          if (live) return { kind: 'replay', answer: followLive(this.#context, attempt, head, progress) }
+          if (now >= deadline) return this.#stillRunning()
+          this.#vigil ??= new Vigil(this.#context, attempt)
+          this.#head = await this.#vigil.next(head, decision.record, deadline - now)
+          this.#askedAt = clock.now()
+        }
+      }
+    } catch (cause) {
+      if (cause instanceof OncewardError) return cause.refusal
+      if (!(cause instanceof FormatError)) {
+        return refuse('store_unavailable', { operation: hash, retryAfterMs: RETRY_AFTER_MS, cause })
+      }
+      // A record that cannot be read may stand for an effect, so this is not a failure that a route may fail open on.
+      this.#context.observe({ kind: 'damaged', attempt })
+      const detail = `${cause.message} The operation is not run again. Look up its outcome at the upstream.`
+      return refuse('body_unavailable', { detail, operation: hash, cause })
+    }
+  }
+
+  #heard(head: Head | undefined): void {
+    this.#head = head
+    this.heardAt ??= performance.now()
+  }
+
+  #stillRunning(): Refusal {
+    return refuse('in_progress', { operation: this.#attempt.hash, retryAfterMs: RETRY_AFTER_MS })
+  }
+
+  #open(record: Completed): Promise<Answer> {
+    const { cache, segments } = this.#context
+    const answer = openAnswer(segments, this.#attempt.hash, record)
+    cache.set(this.#attempt.hash, record, answer, this.#head?.ageMs ?? 0, this.#askedAt)
+    return answer
+  }
+
+  /** `undefined` when the record was not as expected. The head is then the one that was found. */
+  async #claim(fenced: boolean): Promise<Claim | Refusal | undefined> {
+    const context = this.#context
+    const { budget, leaseMs, leases, records } = context
+    const { hash, tenant } = this.#attempt
+    // A key that the store has confirmed as new pays first. One that is only taken to be new may be a replay.
+    const paysFirst = budget !== undefined && this.heardAt !== undefined
+    const refusal = paysFirst ? await budget.spend(tenant) : undefined
+    if (refusal) return refusal
+    const binding = this.#binding(fenced)
+    const running = { state: 'running', binding, leaseMs, progress: undefined } as const
+    const change = changeTo(hash, this.#head?.stamp, running, { label: 'claimed', clear: this.#head !== undefined })
+    try {
+      const result = await records.swap(change)
+      this.#heard(result.kind === 'conflict' ? result.head : undefined)
+      if (result.kind === 'conflict') {
+        if (paysFirst) budget.refund(tenant)
+        return undefined
+      }
+    } catch (error) {
+      // The claim may have been written, or may yet be. Nothing was run, so it must not end in doubt.
+      context.backlog.add(hash, () => this.#free(binding, change.stamp))
+      throw error
+    }
+    const overdrawn = budget && !paysFirst ? await budget.spend(tenant) : undefined
+    if (!overdrawn) return new Claim(context, this.#attempt, new Lease(context, leases, hash, binding, change.stamp))
+    await this.#free(binding, change.stamp).catch(() =>
+      context.backlog.add(hash, () => this.#free(binding, change.stamp)),
+    )
+    return overdrawn
+  }
+
+  #free(binding: Binding, stamp: string): Promise<unknown> {
+    const released = (current: Binding): Released => ({ state: 'released', binding: current })
+    return writeFenced(this.#context, { hash: this.#attempt.hash, binding, stamp }, released, { label: 'released' })
+  }
+
+  #binding(fenced: boolean): Binding {
+    const { tenant, caller, fingerprint, terms } = this.#attempt
+    const { route, schemaVersion, ttlMs, graceMs } = terms
+    const owner = newStamp()
+    const startedAt = this.#askedAt
+    return {
+      owner,
+      route,
+      tenant,
+      schemaVersion,
+      caller,
+      fingerprint,
+      startedAt,
+      ttlMs,
+      graceMs,
+      fenced,
+      redacted: false,
+    }
+  }
+}

@@ -1,0 +1,165 @@
+import { type Cancel, sleep } from '../clock.js'
+import { messageOf } from '../errors.js'
+import type { Records } from '../store/records.js'
+import { Admission, type AdmissionContext, type Admitted } from './admission.js'
+import type { Verdict } from './answer.js'
+import { Backlog } from './backlog.js'
+import { ReplayCache } from './cache.js'
+import { Compensation } from './compensation.js'
+import type { Archive, Budget, Context, OperationEvent } from './context.js'
+import { operationHash } from './identity.js'
+import type { Journal } from './journal.js'
+import type { Attempt } from './record.js'
+import { type ObjectStore, Segments } from './segments.js'
+import { Watcher } from './watcher.js'
+
+/** Long enough to ride out a store failover or a long pause, short enough that a crash is soon reported. */
+export const DEFAULT_LEASE_MS = 15_000
+export const DEFAULT_MAX_ANSWER_BYTES = 512 * 1024 * 1024
+const MAX_TICK_MS = 250
+const SWEEP_MS = 1000
+
+export interface EngineOptions {
+  readonly records: Records
+  readonly namespace: string
+  readonly leaseMs?: number | undefined
+  readonly maxAnswerBytes?: number | undefined
+  readonly journal?: Journal | undefined
+  readonly objects?: ObjectStore | undefined
+  readonly budget?: Budget | undefined
+  readonly archive?: Archive | undefined
+  /** Called on the hot path: it must be quick, and must not throw. */
+  readonly observe?: ((event: OperationEvent) => void) | undefined
+  readonly warn: (message: string) => void
+}
+
+/** Decides the outcome of every operation. Transports translate to it; the store only keeps its bytes. */
+export class Engine {
+  readonly records: Records
+  readonly namespace: string
+  readonly segments: Segments
+  readonly #context: AdmissionContext
+  readonly #timers: Cancel[]
+  #sweeping: Promise<void> | undefined
+  #sweepProblem: string | undefined
+
+  constructor(options: EngineOptions) {
+    const { records, warn, archive, budget, leaseMs = DEFAULT_LEASE_MS } = options
+    const { clock } = records
+    this.records = records
+    this.namespace = options.namespace
+    this.segments = new Segments(records, options.objects)
+    const context: Context = {
+      records,
+      clock,
+      leaseMs,
+      maxAnswerBytes: options.maxAnswerBytes ?? DEFAULT_MAX_ANSWER_BYTES,
+      holdMs: archive?.holdMs ?? 0,
+      segments: this.segments,
+      watcher: new Watcher(records),
+      backlog: new Backlog(warn),
+      observe: options.observe ?? ((): void => {}),
+      warn,
+    }
+    this.#context = {
+      ...context,
+      compensation: new Compensation(context, options.journal),
+      join: (attempt: Attempt): Promise<Verdict> =>
+        new Admission(this.#context, attempt, false).run() as Promise<Verdict>,
+      cache: new ReplayCache(),
+      leases: new Set(),
+      budget,
+      archive,
+    }
+    this.#timers = [
+      clock.every(Math.min(MAX_TICK_MS, leaseMs / 6), () => this.#tick()),
+      clock.every(SWEEP_MS, () => this.#startSweep()),
+    ]
+  }
+
+  get leaseMs(): number {
+    return this.#context.leaseMs
+  }
+
+  /** Claims that this process holds. */
+  get running(): number {
+    return this.#context.leases.size
+  }
+
+  get journalDepth(): number {
+    return this.#context.compensation.depth
+  }
+
+  hash(tenant: string, route: string, key: string): string {
+    return operationHash(this.namespace, tenant, route, key)
+  }
+
+  /** Claims the operation, or waits for and gives its first answer, or refuses. It never rejects. */
+  begin(attempt: Attempt): Promise<Admitted> {
+    return this.#admit(attempt, true)
+  }
+
+  /** As `begin`, but never claims: a key that is free is refused with `outcome_unknown`. */
+  join(attempt: Attempt): Promise<Verdict> {
+    return this.#admit(attempt, false) as Promise<Verdict>
+  }
+
+  /** Takes up the journal. Call it before the first `begin`, so that no retry overtakes a journaled answer. */
+  recover(): Promise<void> {
+    return this.#context.compensation.recover()
+  }
+
+  /** Resolves when this process holds no claim. */
+  async idle(): Promise<void> {
+    while (this.running > 0) await sleep(this.#context.clock, 10)
+  }
+
+  /** Stops the timers, after a last try at the writes that are owed. The store stays open. */
+  async close(): Promise<void> {
+    for (const cancel of this.#timers) cancel()
+    this.#context.watcher.close()
+    await Promise.all([this.#sweeping, this.#context.backlog.retry()])
+  }
+
+  async #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
+    const start = performance.now()
+    const admission = new Admission(this.#context, attempt, mayClaim)
+    const admitted = await admission.run()
+    const { observe } = this.#context
+    if (admitted.kind === 'refused') observe({ kind: 'refused', attempt, refusal: admitted })
+    else {
+      const claimMs = (admission.heardAt ?? start) - start
+      observe({ kind: admitted.kind === 'claimed' ? 'claimed' : 'replayed', attempt, claimMs })
+    }
+    return admitted
+  }
+
+  #tick(): void {
+    const { backlog, cache, clock, leases } = this.#context
+    const now = clock.now()
+    for (const lease of leases) lease.tick(now)
+    cache.prune(now)
+    void backlog.retry()
+  }
+
+  #startSweep(): void {
+    this.#sweeping ??= this.#sweep().finally(() => {
+      this.#sweeping = undefined
+    })
+  }
+
+  async #sweep(): Promise<void> {
+    const { watcher, warn } = this.#context
+    try {
+      await this.recover()
+      while (!watcher.closed && (await this.records.store.sweep()));
+      while (!watcher.closed && (await this.segments.sweep()));
+      this.#sweepProblem = undefined
+    } catch (error) {
+      // One warning for as long as it goes on failing in the same way.
+      const problem = messageOf(error)
+      if (problem !== this.#sweepProblem && !watcher.closed) warn(`Expired data could not be swept: ${problem}`)
+      this.#sweepProblem = problem
+    }
+  }
+}

@@ -1,0 +1,28 @@
+/** The stretch of a stream that is still in memory, addressed by offset in the whole stream. */
+export class Spool {
+  #buffer: Buffer = Buffer.alloc(0)
+  start = 0
+  end = 0
+
+  append(chunk: Buffer): void {
+    const used = this.end - this.start
+    if (used + chunk.length > this.#buffer.length) {
+      const larger = Buffer.allocUnsafe(Math.max(1024, used * 2, used + chunk.length))
+      this.#buffer.copy(larger, 0, 0, used)
+      this.#buffer = larger
+    }
+    chunk.copy(this.#buffer, used)
+    this.end += chunk.length
+  }
+
+  /** Bytes are never written over, so a slice stays good after later appends and trims. */
+  slice(from: number, to: number): Buffer {
+    return this.#buffer.subarray(from - this.start, to - this.start)
+  }
+
+  trim(offset: number): void {
+    if (offset <= this.start) return
+    this.#buffer = this.#buffer.subarray(offset - this.start)
+    this.start = offset
+  }
+}
