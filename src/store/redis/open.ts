@@ -1,5 +1,10 @@
 import type { Store, StoreOptions } from '../contract.js'
+import { Router } from './router.js'
+import { RedisStore } from './store.js'
+import { parseRedisUrl } from './url.js'
 
-export async function openRedis(_url: string, _options: StoreOptions): Promise<Store> {
-  throw new Error('the redis store is not built yet')
+export async function openRedis(url: string, options: StoreOptions): Promise<Store> {
+  const router = new Router(parseRedisUrl(url), options)
+  await router.open()
+  return new RedisStore(router)
 }

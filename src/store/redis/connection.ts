@@ -1,0 +1,123 @@
+import { isIP } from 'node:net'
+import { Command, Redis, ReplyError } from 'ioredis'
+import { ConfigError, messageOf } from '../../errors.js'
+import { type Address, formatAddress, type Login } from './url.js'
+
+export type Argument = string | Buffer
+
+/** The server answered with an error. `code` is its first word. */
+export class Refused extends Error {
+  readonly code: string
+
+  constructor(server: string, reply: string) {
+    // An unknown command is echoed with its arguments, which may hold a password.
+    super(`Redis at ${server} answered: ${reply.split(', with args')[0]}`)
+    this.code = reply.split(' ', 1)[0] as string
+  }
+}
+
+/**
+ * One socket, for its whole life: it never reconnects, queues offline or resends. So a command is sent at most once,
+ * and a WAIT always follows the writes that it speaks for. A late answer ends the connection.
+ */
+export class Connection {
+  readonly server: string
+  /** Why the connection ended, once it has. */
+  ended: Error | undefined
+  readonly #redis: Redis
+  readonly #login: Login
+  readonly #timeoutMs: number
+  /** Of the commands under way. Answers come in order, so one timer watches the first. */
+  readonly #deadlines: number[] = []
+  #timer: NodeJS.Timeout | undefined
+
+  constructor(address: Address, login: Login, timeoutMs: number) {
+    this.server = formatAddress(address)
+    this.#login = login
+    this.#timeoutMs = timeoutMs
+    const servername = login.tls?.servername ?? (isIP(address.host) ? undefined : address.host)
+    this.#redis = new Redis({
+      ...address,
+      ...(login.tls && { tls: { ...login.tls, servername } }),
+      protocol: 2,
+      lazyConnect: true,
+      retryStrategy: null,
+      enableOfflineQueue: false,
+      autoResendUnfulfilledCommands: false,
+      enableReadyCheck: false,
+      disableClientInfo: true,
+      maintNotifications: 'disabled',
+      connectTimeout: 0,
+      disconnectTimeout: 0,
+    })
+    this.#redis.on('error', (error) => this.end(messageOf(error)))
+    this.#redis.on('end', () => this.end('the connection was closed'))
+  }
+
+  /** Logs in here, because the driver goes on in database 0 when SELECT fails. */
+  async open(): Promise<void> {
+    const { username, password, db } = this.#login
+    try {
+      await this.#watch(this.#redis.connect())
+      if (username || password) await this.send('auth', [...(username ? [username] : []), password ?? ''])
+      if (db > 0) await this.send('select', [`${db}`])
+      await this.send('ping', [])
+    } catch (error) {
+      this.end(messageOf(error))
+      if (!(error instanceof Refused) || !/AUTH|WRONGPASS|NOPERM|DB index|SELECT/.test(error.message)) throw error
+      throw new ConfigError(`${error.message} (check the user, password and database in the store URL)`)
+    }
+  }
+
+  /** Strings in the reply are Buffers. */
+  send(name: string, args: readonly Argument[]): Promise<unknown> {
+    if (this.ended) return Promise.reject(this.ended)
+    return this.#watch(this.#redis.sendCommand(new Command(name, args as Argument[])) as Promise<unknown>)
+  }
+
+  /** Makes the commands of this tick leave in one write. */
+  gather(): void {
+    const { stream } = this.#redis
+    if (stream.writableCorked) return
+    stream.cork()
+    process.nextTick(() => stream.uncork())
+  }
+
+  end(why: string): void {
+    if (this.ended) return
+    this.ended = new Error(`Redis at ${this.server} is not reachable: ${why}`)
+    clearTimeout(this.#timer)
+    if (this.#redis.status !== 'end') this.#redis.disconnect()
+  }
+
+  #watch(answer: Promise<unknown>): Promise<unknown> {
+    this.#deadlines.push(performance.now() + this.#timeoutMs)
+    this.#timer ??= this.#checkIn(this.#timeoutMs)
+    return answer.then(this.#answered, this.#failed)
+  }
+
+  readonly #answered = (reply: unknown): unknown => {
+    this.#deadlines.shift()
+    return reply
+  }
+
+  // The driver's own errors carry the command's arguments, and so must not reach a log.
+  readonly #failed = (error: unknown): never => {
+    this.#deadlines.shift()
+    if (error instanceof ReplyError) throw new Refused(this.server, messageOf(error))
+    this.end('the connection was closed')
+    throw this.ended
+  }
+
+  // After a stall of this process the answer may already be in the socket: read it before giving up.
+  #checkIn(delayMs: number): NodeJS.Timeout {
+    return setTimeout(() => setImmediate(() => this.#check()), delayMs).unref()
+  }
+
+  #check(): void {
+    const deadline = this.#deadlines[0]
+    if (deadline === undefined) this.#timer = undefined
+    else if (deadline > performance.now()) this.#timer = this.#checkIn(deadline - performance.now())
+    else this.end(`no answer within ${this.#timeoutMs} ms`)
+  }
+}

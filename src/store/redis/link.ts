@@ -1,0 +1,108 @@
+import { createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { ConfigError, checkFormat, FormatError } from '../../errors.js'
+import { FORMAT, type ScriptCall } from './codec.js'
+import { Connection, Refused } from './connection.js'
+import { EVICTION_FIX, evictionProblem, type Info, readInfo } from './info.js'
+import type { KeyGroup } from './keys.js'
+import type { Located } from './locate.js'
+import { Replication } from './replication.js'
+import type { RedisSettings } from './url.js'
+
+const SCRIPT = readFileSync(new URL('./store.lua', import.meta.url), 'utf8')
+const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex')
+const MIN_MAJOR_VERSION = 7
+
+/** A connection to a primary that has been found fit to keep records. */
+export class Link {
+  readonly connection: Connection
+  readonly replication: Replication
+  readonly #settings: RedisSettings
+  #evicts: string | undefined
+
+  constructor(primary: Located, settings: RedisSettings, timeoutMs: number) {
+    this.#settings = settings
+    this.connection = new Connection(primary, settings.login, timeoutMs)
+    // WAIT holds up the commands behind it, which must still be answered in time.
+    this.replication = new Replication(this.connection, settings.replicas, Math.ceil(timeoutMs / 2), primary.identity)
+  }
+
+  /** Why nothing new may be stored now. Replays go on. */
+  get closedBecause(): string | undefined {
+    return this.#evicts ?? this.replication.problem
+  }
+
+  async open(groups: readonly KeyGroup[]): Promise<void> {
+    await this.connection.open()
+    const info = await readInfo(this.connection)
+    const problem = unfit(this.connection.server, info, this.#settings)
+    if (problem) throw new ConfigError(problem)
+    this.#checkRole(info)
+    await Promise.all(groups.map((group) => this.#checkLayout(group)))
+    await this.#observe(info, groups)
+  }
+
+  /** Notices a silent connection, a demotion, a new eviction policy and replicas that come and go. */
+  async inspect(groups: readonly KeyGroup[]): Promise<void> {
+    const info = await readInfo(this.connection, 'memory', 'replication')
+    this.#checkRole(info)
+    await this.#observe(info, groups)
+  }
+
+  async run({ keys, args }: ScriptCall): Promise<unknown> {
+    const words = [SCRIPT_SHA, `${keys.length}`, ...keys, ...args]
+    if (this.#settings.topology === 'cluster') this.connection.gather()
+    try {
+      return await this.connection.send('evalsha', words)
+    } catch (error) {
+      if (!(error instanceof Refused) || error.code !== 'NOSCRIPT') throw error
+      return this.connection.send('eval', words.with(0, SCRIPT))
+    }
+  }
+
+  #observe(info: Info, groups: readonly KeyGroup[]): Promise<void> {
+    const evicts = evictionProblem(this.connection.server, info)
+    this.#evicts = evicts && `${evicts} ${EVICTION_FIX}`
+    return this.replication.observe(info, groups)
+  }
+
+  #checkRole(info: Info): void {
+    if (info.role === 'slave') throw new Error(`Redis at ${this.connection.server} is a replica, not a primary`)
+  }
+
+  async #checkLayout(group: KeyGroup): Promise<void> {
+    const { server } = this.connection
+    let reply: Buffer[]
+    try {
+      reply = (await this.run({ keys: [group.nothing, group.layout], args: ['open', `${FORMAT}`] })) as Buffer[]
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error
+      // A slot on the move must not keep the server's other slots out of use. Each head carries its format too.
+      if (['ASK', 'TRYAGAIN', 'MOVED'].includes(error.code) && this.#settings.topology === 'cluster') return
+      throw error.code === 'NOPERM' ? new ConfigError(error.message) : error
+    }
+    const [layout, ...denied] = reply.map(String)
+    if (!Number(layout)) throw new FormatError(`the key ${group.layout} in Redis at ${server} is damaged`)
+    checkFormat(`the data in Redis at ${server}`, Number(layout), FORMAT)
+    if (denied.length > 0) throw new ConfigError(`the Redis user at ${server} may not run ${denied.sort().join(', ')}`)
+  }
+}
+
+function unfit(server: string, info: Info, settings: RedisSettings): string | undefined {
+  const redis = `Redis at ${server}`
+  if (Number.parseInt(info.redis_version ?? '', 10) < MIN_MAJOR_VERSION) {
+    return `${redis} is version ${info.redis_version}, and Onceward needs ${MIN_MAJOR_VERSION}.0 or later`
+  }
+  const mode = info.redis_mode ?? info.server_mode
+  if (mode === 'sentinel') return `${redis} is a Sentinel: use redis+sentinel://HOST:PORT/NAME`
+  if (mode === 'cluster' && settings.topology !== 'cluster')
+    return `${redis} is part of a cluster: use redis+cluster://`
+  if (info.maxmemory_policy === undefined && !settings.statedNoEviction) {
+    return `${redis} does not show its eviction policy. Allow INFO, or make sure that the policy is noeviction and add eviction=noeviction to the store URL.`
+  }
+  if (info.connected_slaves === undefined && typeof settings.replicas !== 'number') {
+    return `${redis} does not show its replicas. Allow INFO, or add replicas=1 (or 0, if it has none) to the store URL.`
+  }
+  const evicts = evictionProblem(server, info)
+  return evicts && `${evicts} ${EVICTION_FIX}`
+}

@@ -1,0 +1,90 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { messageOf } from '../../errors.js'
+import type { StoreOptions } from '../contract.js'
+import type { KeyGroup } from './keys.js'
+import { Link } from './link.js'
+import type { Located } from './locate.js'
+import type { RedisSettings } from './url.js'
+
+/** Between attempts to connect, so that a busy gateway does not flood a server that is coming back. */
+const RECONNECT_PAUSE_MS = 50
+
+/** One primary, and the link to it, which is replaced when it is lost. */
+export class Primary {
+  /** The key groups that it serves. */
+  groups: readonly KeyGroup[] = []
+  /** Why the last attempt to connect failed, until one succeeds. */
+  failure: unknown
+  readonly #located: Located
+  readonly #settings: RedisSettings
+  readonly #options: StoreOptions
+  #link: Link | undefined
+  #newest: Link | undefined
+  #connecting: Promise<Link> | undefined
+  #inspecting = false
+  #closed = false
+  #reported: string | undefined
+
+  constructor(located: Located, settings: RedisSettings, options: StoreOptions) {
+    this.#located = located
+    this.#settings = settings
+    this.#options = options
+  }
+
+  /** The link, while it is up. */
+  get link(): Link | undefined {
+    return this.#link?.connection.ended ? undefined : this.#link
+  }
+
+  connect(): Promise<Link> {
+    this.#connecting ??= this.#open().finally(() => {
+      this.#connecting = undefined
+    })
+    return this.#connecting
+  }
+
+  /** Looks after the link, and tells the operator of each change in its health. Never rejects. */
+  async inspect(): Promise<void> {
+    if (this.#inspecting) return
+    this.#inspecting = true
+    let link = this.link
+    try {
+      if (link) await link.inspect(this.groups)
+      else link = await this.connect()
+      this.#report(link.closedBecause && `${link.closedBecause} New operations are refused.`)
+    } catch (error) {
+      link?.connection.end(messageOf(error))
+      this.#report(messageOf(error))
+    } finally {
+      this.#inspecting = false
+    }
+  }
+
+  close(why: string): void {
+    this.#closed = true
+    this.#newest?.connection.end(why)
+  }
+
+  async #open(): Promise<Link> {
+    if (this.failure) await sleep(RECONNECT_PAUSE_MS)
+    if (this.#closed) throw new Error('the connection to Redis has been closed')
+    const link = new Link(this.#located, this.#settings, this.#options.timeoutMs)
+    this.#newest = link
+    try {
+      await link.open(this.groups)
+    } catch (error) {
+      link.connection.end(messageOf(error))
+      this.failure = error
+      throw error
+    }
+    this.failure = undefined
+    this.#link = link
+    return link
+  }
+
+  #report(problem: string | undefined): void {
+    if (this.#closed || problem === this.#reported) return
+    this.#reported = problem
+    this.#options.warn(problem ?? `Redis at ${this.#link?.connection.server} is in order again`)
+  }
+}

@@ -1,0 +1,162 @@
+import type { Batching, Change, Finding, Found, Read, Scanned, Store, Swapped } from '../contract.js'
+import { decodeRead, decodeSwap, encodeRead, encodeSwap } from './codec.js'
+import { diagnose } from './diagnose.js'
+import { DueLists } from './due.js'
+import { readInfo } from './info.js'
+import { groupOf, type KeyGroup } from './keys.js'
+import type { Link } from './link.js'
+import type { Router } from './router.js'
+
+/** Small batches let Node and Redis work at the same time. */
+const SINGLE_BATCHING: Batching = { flushAt: 16, maxCalls: 256, maxInFlight: 16 }
+/** A batch is split between the hash tags, so it has to be larger to be worth as much. */
+const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 16 }
+/** Lua passes at most 8,000 values to one command. */
+const MAX_ITEMS_PER_SCRIPT = 1024
+const SCAN_STEP = '250'
+
+type Job<Item, Result> = (link: Link, group: KeyGroup, items: readonly Item[]) => Promise<(Result | Error)[]>
+
+export class RedisStore implements Store {
+  readonly name: string
+  readonly batching: Batching
+  readonly #router: Router
+  readonly #lists: DueLists
+
+  constructor(router: Router) {
+    this.name = router.settings.name
+    this.batching = router.groups.length > 1 ? CLUSTER_BATCHING : SINGLE_BATCHING
+    this.#router = router
+    this.#lists = new DueLists(router)
+  }
+
+  read(reads: readonly Read[]): Promise<(Found | undefined | Error)[]> {
+    return this.#spread(reads, read)
+  }
+
+  swap(changes: readonly Change[]): Promise<(Swapped | Error)[]> {
+    for (const { list } of changes) if (list !== undefined) this.#lists.note(list)
+    return this.#spread(changes, swap)
+  }
+
+  due(list: string, limit: number): Promise<string[]> {
+    return this.#lists.due(list, limit)
+  }
+
+  sweep(): Promise<boolean> {
+    return this.#lists.sweep()
+  }
+
+  async *scan(prefix: string): AsyncIterable<Scanned[]> {
+    const before = await this.#settledLinks()
+    const { groups } = this.#router
+    const { head } = groups[0] as KeyGroup
+    const anyTag = head.replace(/(?<=\{).*(?=\})/, (tag) => '?'.repeat(tag.length))
+    const pattern = `${anyTag}${prefix.replace(/[\\*?[\]]/g, '\\$&')}*`
+    // A cursor means something only to the process that gave it, so each server is scanned over one connection.
+    for (const { connection } of new Set(before)) {
+      let cursor = '0'
+      do {
+        const reply = await connection.send('scan', [cursor, 'MATCH', pattern, 'COUNT', SCAN_STEP])
+        const [next, keys] = reply as [Buffer, Buffer[]]
+        cursor = String(next)
+        const page = await this.#heads(keys.map((key) => key.toString('latin1', head.length)))
+        if (page.length > 0) yield page
+      } while (cursor !== '0')
+    }
+    const after = await this.#settledLinks()
+    if (after.some((link, index) => link.connection.server !== before[index]?.connection.server)) {
+      throw new Error('records moved between Redis servers during the scan, so some may be missing. Run it again.')
+    }
+  }
+
+  now(): Promise<number> {
+    const group = this.#router.primaries.find((primary) => primary.link)?.groups[0] ?? this.#router.groups[0]
+    return this.#router.on(group as KeyGroup, (link) => now(link, group as KeyGroup))
+  }
+
+  diagnose(): Promise<Finding[]> {
+    return diagnose(this.#router)
+  }
+
+  async evictions(): Promise<number> {
+    const links = [...new Set(await this.#settledLinks())]
+    const infos = await Promise.all(links.map((link) => readInfo(link.connection, 'stats')))
+    return infos.reduce((sum, info) => sum + Number(info.evicted_keys ?? 0), 0)
+  }
+
+  async close(): Promise<void> {
+    this.#router.close()
+  }
+
+  /** The link of each group, once its slot is not on the move. */
+  #settledLinks(): Promise<Link[]> {
+    const router = this.#router
+    return Promise.all(router.groups.map((group) => router.on(group, (link) => now(link, group).then(() => link))))
+  }
+
+  async #heads(ids: readonly string[]): Promise<Scanned[]> {
+    const found = await this.read(ids.map((id) => ({ id })))
+    return found.flatMap((head, index) => {
+      if (head instanceof Error) throw head
+      return head ? [{ id: ids[index] as string, stamp: head.stamp, value: head.value, ageMs: head.ageMs }] : []
+    })
+  }
+
+  /** One script call for each group. A group that fails does so for its own items only. */
+  #spread<Item extends Read, Result>(items: readonly Item[], job: Job<Item, Result>): Promise<(Result | Error)[]> {
+    const { groups } = this.#router
+    if (groups.length === 1) return this.#run(groups[0] as KeyGroup, items, job)
+    const places = new Map<KeyGroup, number[]>()
+    items.forEach(({ id }, index) => {
+      const group = groupOf(groups, id)
+      if (!places.get(group)?.push(index)) places.set(group, [index])
+    })
+    const results = new Array<Result | Error>(items.length)
+    const calls = Array.from(places, async ([group, indexes]) => {
+      const own = indexes.map((index) => items[index] as Item)
+      const answers = await this.#run(group, own, job).catch((error: Error) => own.map(() => error))
+      for (let at = 0; at < indexes.length; at++) results[indexes[at] as number] = answers[at] as Result | Error
+    })
+    return Promise.all(calls).then(() => results)
+  }
+
+  async #run<Item, Result>(
+    group: KeyGroup,
+    items: readonly Item[],
+    job: Job<Item, Result>,
+  ): Promise<(Result | Error)[]> {
+    const results: (Result | Error)[] = []
+    for (let start = 0; start < items.length; start += MAX_ITEMS_PER_SCRIPT) {
+      const some = items.slice(start, start + MAX_ITEMS_PER_SCRIPT)
+      results.push(...(await this.#router.on(group, (link) => job(link, group, some))))
+    }
+    return results
+  }
+}
+
+function now(link: Link, group: KeyGroup): Promise<number> {
+  return link.run({ keys: [group.nothing], args: ['now'] }) as Promise<number>
+}
+
+async function read(link: Link, group: KeyGroup, reads: readonly Read[]): Promise<(Found | undefined | Error)[]> {
+  return decodeRead(reads, await link.run(encodeRead(group, reads)))
+}
+
+async function swap(link: Link, group: KeyGroup, changes: readonly Change[]): Promise<(Swapped | Error)[]> {
+  const { closedBecause, replication } = link
+  const reply = await link.run(encodeSwap(group, changes, closedBecause !== undefined))
+  const results = decodeSwap(changes, reply, closedBecause)
+  if (!replication.mustConfirm || !results.some(promisesWrite)) return results
+  try {
+    await replication.confirm()
+    return results
+  } catch (error) {
+    return results.map((result) => (promisesWrite(result) ? (error as Error) : result))
+  }
+}
+
+/** `occupied` tells the sender of an event that it is stored, so it has to hold through a failover as `applied` does. */
+function promisesWrite(result: Swapped | Error): boolean {
+  return !(result instanceof Error) && result.kind !== 'conflict'
+}
