@@ -1,0 +1,95 @@
+import { formatDuration } from '../../units.js'
+import type { Finding } from '../contract.js'
+import type { Database } from './database.js'
+
+/** Sweeps run far more often than this wherever a gateway is up. */
+const SWEEP_LAG_MS = 3_600_000
+
+const FACTS = `select
+  array(select name from pg_settings where name in ('fsync', 'full_page_writes') and setting = 'off') as unsafe,
+  current_setting('autovacuum')::boolean as autovacuum,
+  (select count(*) from pg_stat_replication)::integer as standbys,
+  current_setting('synchronous_standby_names') <> '' as synchronous,
+  (select count(*) from pg_trigger where tgrelid = 'onceward.audit'::regclass and tgenabled in ('O', 'A')
+    and tgname in ('append_only', 'retained')) = 2 as guarded,
+  pg_size_pretty(pg_total_relation_size('onceward.audit')) as audit_size,
+  coalesce(onceward.now_ms() - (select min(expires_ms) from onceward.heads), 0) > ${SWEEP_LAG_MS} as unswept`
+
+interface Facts {
+  readonly unsafe: string[]
+  readonly autovacuum: boolean
+  readonly standbys: number
+  readonly synchronous: boolean
+  readonly guarded: boolean
+  readonly audit_size: string
+  readonly unswept: boolean
+}
+
+export async function diagnosePostgres(database: Database, auditMs: number): Promise<Finding[]> {
+  const [facts] = (await database.query<Facts>(FACTS)) as [Facts]
+  return [
+    { check: 'persistence', ...persistence(facts) },
+    { check: 'replicas', ...replicas(facts) },
+    { check: 'space', ...space(facts) },
+    { check: 'audit', ...audit(facts, auditMs) },
+  ]
+}
+
+type Verdict = Omit<Finding, 'check'>
+
+function persistence({ unsafe }: Facts): Verdict {
+  if (unsafe.length === 0) return { level: 'ok', detail: 'every write is on disk before it is acknowledged' }
+  return {
+    level: 'fail',
+    detail: `with ${unsafe.join(' and ')} off, a power cut can lose claimed keys`,
+    fix: `Run ${unsafe.map((name) => `ALTER SYSTEM SET ${name} = on;`).join(' ')} SELECT pg_reload_conf();`,
+  }
+}
+
+function replicas({ standbys, synchronous }: Facts): Verdict {
+  if (synchronous && standbys === 0) {
+    return {
+      level: 'fail',
+      detail: 'writes wait for a synchronous standby, and none is connected',
+      fix: 'Start the standby that synchronous_standby_names names.',
+    }
+  }
+  if (synchronous) return { level: 'ok', detail: 'a synchronous standby acknowledges every write' }
+  if (standbys === 0) return { level: 'ok', detail: 'no standby: the store is as available as this one server' }
+  return {
+    level: 'warn',
+    detail: 'replication is asynchronous, so a failover can forget claimed keys',
+    fix: 'List every standby that may be promoted in synchronous_standby_names.',
+  }
+}
+
+function space({ autovacuum, unswept }: Facts): Verdict {
+  if (!autovacuum) {
+    return {
+      level: 'warn',
+      detail: 'autovacuum is off, so the space of expired records is never reused',
+      fix: 'Run ALTER SYSTEM SET autovacuum = on; SELECT pg_reload_conf();',
+    }
+  }
+  if (!unswept) return { level: 'ok', detail: 'expired records are swept and vacuumed' }
+  return {
+    level: 'warn',
+    detail: `records that expired over ${formatDuration(SWEEP_LAG_MS)} ago still take up space`,
+    fix: 'Keep a gateway running, which sweeps them, and look in its log for store errors.',
+  }
+}
+
+function audit({ guarded, audit_size: size }: Facts, auditMs: number): Verdict {
+  if (!guarded) {
+    return {
+      level: 'fail',
+      detail: 'the triggers that keep onceward.audit append-only are disabled or gone',
+      fix: 'Run ALTER TABLE onceward.audit ENABLE TRIGGER USER; or restore them from a backup.',
+    }
+  }
+  const kept = Number.isFinite(auditMs) ? `for ${formatDuration(auditMs)}` : 'for good'
+  return {
+    level: 'ok',
+    detail: `onceward.audit holds ${size}; ${auditMs ? `new rows are kept ${kept}` : 'no rows are added'}`,
+  }
+}

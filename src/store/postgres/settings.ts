@@ -1,0 +1,63 @@
+import { ConfigError } from '../../errors.js'
+import { parseDuration } from '../../units.js'
+
+const DEFAULT_AUDIT = '30d'
+/** What the `pg` driver reads from a URL. Any other name is a slip, and must not pass for a setting. */
+const DRIVER_PARAMETERS = [
+  'host',
+  'port',
+  'user',
+  'password',
+  'application_name',
+  'options',
+  'ssl',
+  'sslmode',
+  'sslcert',
+  'sslkey',
+  'sslrootcert',
+  'sslnegotiation',
+  'uselibpqcompat',
+  // Hosted services put these in the URLs that they hand out. The driver ignores them.
+  'channel_binding',
+  'connect_timeout',
+  'pgbouncer',
+]
+
+export interface PostgresSettings {
+  readonly url: string
+  /** The address without credentials. */
+  readonly name: string
+  /** How long audit rows are kept: `Infinity` for good, 0 when none are written. */
+  readonly auditMs: number
+}
+
+export function postgresSettings(url: string): PostgresSettings {
+  // `postgres://user@/db?host=/run/postgresql` is usual for a socket, and is no URL without a host.
+  const parsed = URL.parse(url) ?? URL.parse(url.replace('@/', '@localhost/'))
+  // With a bare / ? or # in the password, its tail would be read as the database and shown in errors.
+  if (!parsed || parsed.hash || parsed.pathname.includes('@') || (!parsed.username && parsed.search.includes('@'))) {
+    throw new ConfigError(
+      'the store URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, with one host, ' +
+        'and with / ? # @ in the password percent-encoded',
+    )
+  }
+  const { searchParams } = parsed
+  for (const name of searchParams.keys()) {
+    if (name !== 'audit' && !DRIVER_PARAMETERS.includes(name)) {
+      throw new ConfigError(`the store URL has no parameter "${name}". Use audit, ${DRIVER_PARAMETERS.join(', ')}`)
+    }
+  }
+  return {
+    url,
+    name: `postgres://${searchParams.get('host') ?? parsed.host}${parsed.pathname}`,
+    auditMs: auditMsOf(searchParams.get('audit') ?? DEFAULT_AUDIT),
+  }
+}
+
+function auditMsOf(text: string): number {
+  const auditMs = text === 'off' ? 0 : text === 'forever' ? Number.POSITIVE_INFINITY : parseDuration(text)
+  if (auditMs === undefined) {
+    throw new ConfigError(`audit=${text} in the store URL must be a duration such as 400d, forever or off`)
+  }
+  return auditMs
+}

@@ -1,0 +1,111 @@
+import type { Batching, Change, Finding, Found, Read, Scanned, Store, StoreOptions, Swapped } from '../contract.js'
+import { swapInRounds } from '../rounds.js'
+import type { Database } from './database.js'
+import { diagnosePostgres } from './diagnose.js'
+import type { PostgresSettings } from './settings.js'
+import { type SwapSettings, swapDistinct } from './swap.js'
+
+const SWEEP_ROWS = 2000
+const SCAN_ROWS = 1000
+/** A page of a scan ends with the head that takes it past this size. */
+const SCAN_BYTES = 4 * 1024 * 1024
+/** Sorts after every visible ASCII character. */
+const AFTER_ASCII = '\x7f'
+
+const DUE = `select key from onceward.heads
+  where list = $1 and due_ms <= onceward.now_ms() and expires_ms - onceward.now_ms() > 0 order by due_ms limit $2`
+
+// Expired heads count towards a page, so that its cost is bounded however many there are.
+const SCAN = `select key, stamp, case when expires_ms > onceward.now_ms() then value end as value,
+    greatest(0, onceward.now_ms() - written_ms)::float8 as age_ms
+  from (select *, sum(length(value)) over (order by key rows unbounded preceding) - length(value) as bytes_before
+    from (select * from onceward.heads where key >= $1 and key < $2 order by key limit ${SCAN_ROWS}) page) sized
+  where bytes_before < ${SCAN_BYTES} order by key`
+
+interface ReadRow {
+  readonly wanted: number
+  readonly head_stamp: string
+  readonly bytes: Buffer | null
+  readonly age_ms: number
+}
+
+interface ScanRow {
+  readonly key: string
+  readonly stamp: string
+  readonly value: Buffer | null
+  readonly age_ms: number
+}
+
+export class PostgresStore implements Store {
+  readonly name: string
+  // A call costs the server as much as a dozen rows, so few large batches beat many small ones.
+  readonly batching: Batching = { flushAt: 32, maxCalls: 256, maxInFlight: 2 }
+  readonly #database: Database
+  readonly #settings: SwapSettings
+  readonly #prefix: string
+
+  constructor(database: Database, { name, auditMs }: PostgresSettings, { namespace, timeoutMs }: StoreOptions) {
+    this.name = name
+    this.#database = database
+    this.#settings = { namespace, timeoutMs, auditMs }
+    this.#prefix = `${namespace}/`
+  }
+
+  async read(reads: readonly Read[]): Promise<(Found | undefined)[]> {
+    const wanted = reads.flatMap(({ id, parts = [] }) => [null, ...parts].map((name) => ({ id, name })))
+    const rows = await this.#database.query<ReadRow>('select * from onceward.read($1, $2, $3)', [
+      this.#settings.namespace,
+      wanted.map(({ id }) => id),
+      wanted.map(({ name }) => name),
+    ])
+    const found = new Map(rows.map((row) => [row.wanted, row]))
+    let number = 0
+    return reads.map(({ parts: names = [] }) => {
+      const head = found.get(++number)
+      const parts = names.map(() => found.get(++number)?.bytes ?? undefined)
+      return head && { stamp: head.head_stamp, value: head.bytes as Buffer, ageMs: head.age_ms, parts }
+    })
+  }
+
+  swap(changes: readonly Change[]): Promise<(Swapped | Error)[]> {
+    return swapInRounds(changes, (distinct) => swapDistinct(this.#database, this.#settings, distinct))
+  }
+
+  async due(list: string, limit: number): Promise<string[]> {
+    const rows = await this.#database.query<{ key: string }>(DUE, [this.#prefix + list, limit])
+    return rows.map(({ key }) => key.slice(this.#prefix.length))
+  }
+
+  async *scan(prefix: string): AsyncIterable<Scanned[]> {
+    const first = this.#prefix + prefix
+    for (let from = first; ; ) {
+      const rows = await this.#database.query<ScanRow>(SCAN, [from, first + AFTER_ASCII])
+      const last = rows.at(-1)
+      if (!last) return
+      const page = rows.flatMap(({ key, stamp, value, age_ms: ageMs }) =>
+        value ? [{ id: key.slice(this.#prefix.length), stamp, value, ageMs }] : [],
+      )
+      if (page.length > 0) yield page
+      // A space sorts before every visible character.
+      from = `${last.key} `
+    }
+  }
+
+  async sweep(): Promise<boolean> {
+    const [row] = await this.#database.query<{ more: boolean }>('select onceward.sweep($1) as more', [SWEEP_ROWS])
+    return row?.more === true
+  }
+
+  async now(): Promise<number> {
+    const [row] = await this.#database.query<{ now_ms: string }>('select onceward.now_ms()')
+    return Number(row?.now_ms)
+  }
+
+  diagnose(): Promise<Finding[]> {
+    return diagnosePostgres(this.#database, this.#settings.auditMs)
+  }
+
+  close(): Promise<void> {
+    return this.#database.close()
+  }
+}

@@ -1,0 +1,83 @@
+import { APPLIED, type Change, type Part, type Swapped } from '../contract.js'
+import type { Database } from './database.js'
+
+const CALL = `select * from onceward.swap(${Array.from({ length: 16 }, (_, index) => `$${index + 1}`).join()})`
+const BYTEA_OID = 17
+
+export interface SwapSettings {
+  readonly namespace: string
+  readonly timeoutMs: number
+  readonly auditMs: number
+}
+
+interface Unwritten {
+  readonly change: number
+  readonly occupied: string[] | null
+  readonly head_stamp: string | null
+  readonly head_value: Buffer
+  readonly age_ms: number
+}
+
+/** A part to put, or without a value to drop, and the number of its change. */
+interface PartRow extends Omit<Part, 'value'> {
+  readonly change: number
+  readonly value?: Buffer
+}
+
+/** Changes to distinct ids, in one round trip and one commit. */
+export async function swapDistinct(
+  database: Database,
+  settings: SwapSettings,
+  changes: readonly Change[],
+): Promise<Swapped[]> {
+  const parts = changes.flatMap(partRowsOf)
+  const unwritten = await database.query<Unwritten>(CALL, [
+    settings.namespace,
+    Math.ceil(settings.timeoutMs),
+    settings.auditMs,
+    changes.map((change) => change.id),
+    changes.map((change) => change.expect),
+    changes.map((change) => change.stamp),
+    byteaArray(changes.map((change) => change.value)),
+    changes.map((change) => change.ttlMs),
+    changes.map((change) => change.list),
+    changes.map(({ list, dueInMs }) => (list === undefined || dueInMs === undefined ? null : Math.ceil(dueInMs))),
+    changes.map((change) => change.label),
+    changes.map((change) => change.clear === true),
+    parts.map((part) => part.change),
+    parts.map((part) => part.name),
+    byteaArray(parts.map((part) => part.value)),
+    parts.map((part) => part.ifAbsent === true),
+  ])
+  const results = changes.map(() => APPLIED)
+  for (const { change, occupied, head_stamp: stamp, head_value: value, age_ms: ageMs } of unwritten) {
+    results[change - 1] = occupied
+      ? { kind: 'occupied', names: occupied }
+      : { kind: 'conflict', head: stamp === null ? undefined : { stamp, value, ageMs } }
+  }
+  return results
+}
+
+/** One row per name, the last word on it: a statement may not touch a row twice. */
+function partRowsOf({ drop, put }: Change, index: number): PartRow[] {
+  if (!drop && !put) return []
+  const rows = new Map<string, PartRow>()
+  const change = index + 1
+  for (const name of drop ?? []) rows.set(name, { change, name })
+  for (const part of put ?? []) rows.set(part.name, { ...part, change })
+  return [...rows.values()]
+}
+
+/** A `bytea[]` in the binary wire format. The driver would send hex, at twice the size. */
+function byteaArray(values: readonly (Buffer | undefined)[]): Buffer {
+  const header = { dimensions: 1, hasNulls: 1, elementType: BYTEA_OID, length: values.length, lowerBound: 1 }
+  const words = Object.values(header)
+  const bytes = Buffer.allocUnsafe(values.reduce((sum, value) => sum + 4 + (value?.length ?? 0), words.length * 4))
+  let at = 0
+  for (const word of words) at = bytes.writeInt32BE(word, at)
+  for (const value of values) {
+    at = bytes.writeInt32BE(value ? value.length : -1, at)
+    if (value) at += value.copy(bytes, at)
+  }
+  return bytes
+}
