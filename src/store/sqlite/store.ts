@@ -33,17 +33,8 @@ export class SqliteStore implements Store {
     return this.#look((now) => reads.map((read) => this.#queries.read(read, now)))
   }
 
-  /** Changes up to the first that must be written are answered here, so replays need no lock and no thread. */
   async swap(changes: readonly Change[]): Promise<Swapped[]> {
-    const answers = await this.#look((now) => {
-      const refused: Swapped[] = []
-      for (const change of changes) {
-        const answer = this.#queries.judge(change, this.#queries.row(change.id), now)
-        if (!answer) break
-        refused.push(answer)
-      }
-      return refused
-    })
+    const answers = this.#answerUnwritten(changes)
     if (answers.length === changes.length) return answers
     return answers.concat(await this.#writer.swap(changes.slice(answers.length)))
   }
@@ -78,6 +69,23 @@ export class SqliteStore implements Store {
 
   diagnose(): Promise<Finding[]> {
     return diagnoseFile(this.#db.name)
+  }
+
+  /** Answers the changes before the first that must be written, so that replays need no lock and no thread. */
+  #answerUnwritten(changes: readonly Change[]): Swapped[] {
+    const answers: Swapped[] = []
+    try {
+      this.#inSnapshot(() => {
+        for (const change of changes) {
+          const answer = this.#queries.judge(change, this.#queries.row(change.id), Date.now())
+          if (!answer) return
+          answers.push(answer)
+        }
+      })
+    } catch {
+      // The writer judges the rest again. It waits out a lock, and reports any fault that lasts.
+    }
+    return answers
   }
 
   #look<Result>(look: (now: number) => Result): Promise<Result> {

@@ -12,9 +12,11 @@ const MAX_COMMIT_BYTES = 8 * 1024 * 1024
 const EMPTY_LOG_EVERY_MS = 60_000
 
 // A checkpoint writes each page once however often it changed, so a longer log than SQLite's 1000 pages saves work.
+// The cache is small because SQLite walks all of it after most commits, and random ids seldom hit it anyway.
 const TUNING = `
   PRAGMA secure_delete = ON;
-  PRAGMA wal_autocheckpoint = 4000;
+  PRAGMA wal_autocheckpoint = 8000;
+  PRAGMA cache_size = -4000;
   PRAGMA journal_size_limit = ${64 * 1024 * 1024}`
 
 const port = parentPort as MessagePort
