@@ -63,6 +63,15 @@ export const namedParts: Group = {
     assert.deepEqual(await store.due('l', 10), [])
   },
 
+  async 'a part is occupied even for a change that would clear or drop it'({ store }: Context): Promise<void> {
+    const first = await apply(store, change('a', { put: parts({ x: '1' }) }))
+    for (const removal of [{ clear: true }, { drop: ['x'] }]) {
+      const result = await swap(store, after(first, { ...removal, put: parts({ x: 'no' }, true) }))
+      assert.deepEqual(result, { kind: 'occupied', names: ['x'] })
+    }
+    assert.deepEqual(await readParts(store, 'a', ['x']), ['1'])
+  },
+
   async 'a part that was dropped is free again'({ store }: Context): Promise<void> {
     const first = await apply(store, change('a', { put: parts({ x: '1' }, true) }))
     const second = await apply(store, after(first, { drop: ['x'] }))
