@@ -64,7 +64,7 @@ export class Connection {
       await this.send('ping', [])
     } catch (error) {
       this.end(messageOf(error))
-      if (!(error instanceof Refused) || !/AUTH|WRONGPASS|NOPERM|DB index|SELECT/.test(error.message)) throw error
+      if (!(error instanceof Refused) || !/AUTH|WRONGPASS|NOPERM|DB index|SELECT/i.test(error.message)) throw error
       throw new ConfigError(`${error.message} (check the user, password and database in the store URL)`)
     }
   }

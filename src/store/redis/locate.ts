@@ -18,6 +18,7 @@ export class Locator {
   readonly #timeoutMs: number
   #guides: Address[]
   #turn = 0
+  #asking: Connection | undefined
 
   constructor(settings: RedisSettings, groups: readonly KeyGroup[], timeoutMs: number) {
     this.#settings = settings
@@ -34,6 +35,7 @@ export class Locator {
     while (errors.length < this.#guides.length) {
       const guide = this.#guides[this.#turn++ % this.#guides.length] as Address
       const connection = new Connection(guide, topology === 'cluster' ? login : sentinelLogin, this.#timeoutMs)
+      this.#asking = connection
       try {
         await connection.open()
         return await (topology === 'cluster' ? this.#askCluster(connection, guide) : this.#askSentinel(connection))
@@ -49,6 +51,12 @@ export class Locator {
     throw hint
       ? new ConfigError(`${wrong.message}. A Sentinel's own password is the setting sentinel_password.`)
       : wrong
+  }
+
+  /** Ends a search that is under way. */
+  close(): void {
+    this.#guides = []
+    this.#asking?.end('the store was closed')
   }
 
   async #askSentinel(connection: Connection): Promise<Located[]> {

@@ -23,7 +23,7 @@ export class Replication {
   readonly #waitMs: number
   /** Given by a cluster or by Sentinel. Without either, the replication id stands in. */
   readonly #identity: string | undefined
-  readonly #remembered = new Set<KeyGroup>()
+  #groups: readonly KeyGroup[] = []
   #waiting: Promise<unknown> | undefined
 
   constructor(connection: Connection, rule: ReplicaRule, waitMs: number, identity: string | undefined) {
@@ -41,23 +41,23 @@ export class Replication {
   /** Resolves when enough replicas have every write that this connection has had an answer to. */
   async confirm(): Promise<void> {
     if (this.needed === 0) {
-      // Where failover is automatic, a replica counts from the moment it is there, not from the next look.
-      if (this.#usable(await readInfo(this.#connection, 'replication')) === 0) return
-      this.needed = 1
+      // Where failover is automatic, a replica counts from the moment it is there, not from the next inspection.
+      const info = await readInfo(this.#connection, 'replication')
+      if (this.#usable(info) === 0) return
+      await this.observe(info, this.#groups)
     }
-    const needed = this.needed
+    const needed = Math.max(1, this.needed)
     if (!this.problem && ((await this.#wait(needed)) as number) >= needed) return
     this.problem = this.#shortage()
     throw new Error(this.problem)
   }
 
   async observe(info: Info, groups: readonly KeyGroup[]): Promise<void> {
+    this.#groups = groups
     const usable = info.connected_slaves === undefined ? Number.POSITIVE_INFINITY : this.#usable(info)
-    if (typeof this.#rule === 'number') this.needed = this.#rule
-    else this.needed = usable > 0 || (this.#rule === 'known' && (await this.#recall(info, groups))) ? 1 : 0
-    if (this.#rule === 'known' && usable > 0) await this.#remember(info, groups)
-
-    const { needed } = this
+    const known = this.#rule === 'known' && (await this.#recall(`${this.#identity ?? info.master_replid}`, usable > 0))
+    const needed = typeof this.#rule === 'number' ? this.#rule : Number(known || usable > 0)
+    this.needed = needed
     const enough = usable >= needed && (!this.problem || needed === 0 || (await this.#caughtUp(needed)))
     this.problem = enough ? undefined : this.#shortage()
   }
@@ -82,28 +82,20 @@ export class Replication {
     return ((await this.#connection.send('wait', [`${needed}`, '1'])) as number) >= needed
   }
 
-  async #remember(info: Info, groups: readonly KeyGroup[]): Promise<void> {
-    for (const group of groups.filter((group) => !this.#remembered.has(group))) {
-      const reply = await this.#ask('set', [group.replicated, `${this.#identity ?? info.master_replid}`])
-      if (reply !== undefined) this.#remembered.add(group)
+  /** Whether this primary is on record as having had a replica. If it has one now, that goes on record. */
+  async #recall(identity: string, hasReplica: boolean): Promise<boolean> {
+    const recall = async ({ replicated }: KeyGroup): Promise<boolean> => {
+      try {
+        const known = `${await this.#connection.send('get', [replicated])}` === identity
+        if (hasReplica && !known) await this.#connection.send('set', [replicated, identity])
+        return known
+      } catch (error) {
+        // The server is full, or the slot is on the move: what held so far still does.
+        if (error instanceof Refused) return this.needed > 0
+        throw error
+      }
     }
-  }
-
-  async #recall(info: Info, groups: readonly KeyGroup[]): Promise<boolean> {
-    this.#remembered.clear()
-    const replies = await Promise.all(groups.map((group) => this.#ask('get', [group.replicated])))
-    const identity = this.#identity ?? info.master_replid
-    return replies.some((reply) => reply === undefined || `${reply}` === identity)
-  }
-
-  /** Undefined when the server is full or loading, or the slot is on the move. */
-  async #ask(name: string, args: readonly string[]): Promise<unknown> {
-    try {
-      return await this.#connection.send(name, args)
-    } catch (error) {
-      if (error instanceof Refused) return undefined
-      throw error
-    }
+    return (await Promise.all(this.#groups.map(recall))).includes(true)
   }
 
   #shortage(): string {

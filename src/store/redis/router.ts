@@ -84,6 +84,7 @@ export class Router {
   close(): void {
     this.#closed = true
     clearInterval(this.#timer)
+    this.#locator.close()
     for (const primary of this.primaries) primary.close('the store was closed')
   }
 

@@ -8,17 +8,13 @@
 --
 -- There is no shebang on purpose: with one, a full Redis would refuse replays and deletes too.
 
-local call, sub, byte = redis.call, string.sub, string.byte
-local NOTHING = KEYS[1]
-local job = ARGV[1]
+local KEYS, ARGV, call, sub, byte = KEYS, ARGV, redis.call, string.sub, string.byte
+local NOTHING, job = KEYS[1], ARGV[1]
+local PARTS_FLAG_AT, HAS_PARTS = 18, 49
 
 local function now()
   local time = call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
-local function hasParts(head)
-  return head and byte(head, 18) == 49
 end
 
 -- In:  KEYS[1 + i] and ARGV[3 + i] are the key and the new head of change i; other keys and part values follow.
@@ -30,35 +26,25 @@ if job == 'swap' then
   local plan = cjson.decode(ARGV[3])
   local count = #plan / 6
   local heads = call('MGET', unpack(KEYS, 2, count + 1))
-  local out, written, lists, scores, room, time = {}, {}, {}, {}, nil, nil
-
-  local function answer(i, left, what)
-    local size = #out
-    out[size + 1], out[size + 2], out[size + 3] = i, left, what
-  end
+  local out, written, scores, room, time = {}, {}, {}, nil, nil
+  -- The entries that are about to join and leave one due list.
+  local list, join, joins, leave, leaves = nil, {}, 0, {}, 0
 
   -- Redis checks its memory only until a script's first write. So ask once with a write that does nothing, and
   -- then pass the check for good: no change can be stopped halfway.
   local function checkRoom()
-    local probe = redis.pcall('SET', NOTHING, '', 'XX')
-    if probe then
-      if not string.find(probe.err, 'OOM') then error(probe) end
+    local refusal = redis.pcall('SET', NOTHING, '', 'XX')
+    if refusal then
+      if not string.find(refusal.err, 'OOM') then error(refusal) end
       call('UNLINK', NOTHING)
     end
-    room = not probe and ARGV[2] ~= 'closed'
+    room = not refusal and ARGV[2] ~= 'closed'
   end
 
-  -- WAIT covers only this connection's writes. An answer that rests on an earlier write needs one of its own.
-  local function touch(key, head)
-    if room == nil then checkRoom() end
-    call('SETRANGE', key, '0', sub(head, 1, 1))
-  end
-
-  local function writeLists()
-    for index, list in pairs(lists) do
-      if list.leave[1] then call('ZREM', KEYS[index], unpack(list.leave)) end
-      if list.join[1] then call('ZADD', KEYS[index], unpack(list.join)) end
-    end
+  local function writeList()
+    if leaves > 0 then call('ZREM', KEYS[list], unpack(leave, 1, leaves)) end
+    if joins > 0 then call('ZADD', KEYS[list], unpack(join, 1, joins)) end
+    joins, leaves = 0, 0
   end
 
   for i = 1, count do
@@ -66,69 +52,79 @@ if job == 'swap' then
     local expect, ttl, edit = plan[at - 5], plan[at - 4], plan[at]
     if written[key] then
       head = call('GET', key)
-      writeLists()
-      lists = {}
+      writeList()
     end
-    local found, had, taken = head and sub(head, 1, 17), hasParts(head), nil
-    local parts = KEYS[plan[at - 1]]
-    if found == expect and had and edit then
+    local found = head and sub(head, 1, 17)
+    local had = found == expect and head and byte(head, PARTS_FLAG_AT) == HAS_PARTS
+    local taken
+    if had and edit then
       for _, name in ipairs(edit.absent) do
-        if call('HEXISTS', parts, name) == 1 then
+        if call('HEXISTS', KEYS[plan[at - 1]], name) == 1 then
           taken = taken or {}
           taken[#taken + 1] = name
         end
       end
     end
 
-    if found ~= expect then
-      if found == sub(new, 1, 17) then touch(key, head) else answer(i, head and call('PTTL', key) or 0, head) end
-    elseif taken then
-      touch(key, head)
-      answer(i, 0, taken)
+    if found ~= expect or taken then
+      local own = found == sub(new, 1, 17)
+      -- Its caller may take the answer for proof of an earlier write, and WAIT covers only this connection's writes.
+      if own or head and expect then
+        if room == nil then checkRoom() end
+        call('SETRANGE', key, '0', sub(head, 1, 1))
+      end
+      if not own then
+        local size = #out
+        out[size + 1], out[size + 2], out[size + 3] = i, head and not taken and call('PTTL', key) or 0, taken or head
+      end
     else
       if room == nil then checkRoom() end
       local puts = edit and edit.put[1]
       -- Work that has begun may still renew its lease and finish, so a head may be replaced in a full Redis.
       if not room and ttl and (puts or not head) then
-        answer(i, 0, 0)
+        local size = #out
+        out[size + 1], out[size + 2], out[size + 3] = i, 0, 0
       else
         written[key] = true
         if ttl then call('SET', key, new, 'PX', ttl) else call('UNLINK', key) end
-        -- A hash may outlive its head by a moment, so a record's first parts start from an empty one.
-        if had and (not ttl or edit and edit.clear) or puts and not had then
-          call('UNLINK', parts)
-          had = false
+
+        if had or puts then
+          local parts = KEYS[plan[at - 1]]
+          -- A hash may outlive its head by a moment, so a record's first parts start from an empty one.
+          if not had or not ttl or edit and edit.clear then
+            call('UNLINK', parts)
+            had = false
+          end
+          if had and edit and edit.drop[1] then call('HDEL', parts, unpack(edit.drop)) end
+          if puts then
+            local fields = {}
+            for n, name in ipairs(edit.put) do fields[n * 2 - 1], fields[n * 2] = name, ARGV[edit.after + n] end
+            call('HSET', parts, unpack(fields))
+          elseif had then
+            call('SETRANGE', key, PARTS_FLAG_AT - 1, string.char(HAS_PARTS))
+          end
+          if had or puts then call('PEXPIRE', parts, ttl) end
         end
-        if had and edit and edit.drop[1] then call('HDEL', parts, unpack(edit.drop)) end
-        if puts then
-          local fields = {}
-          for n, name in ipairs(edit.put) do fields[n * 2 - 1], fields[n * 2] = name, ARGV[edit.after + n] end
-          call('HSET', parts, unpack(fields))
-        elseif had then
-          call('SETRANGE', key, '17', '1')
-        end
-        if puts or had then call('PEXPIRE', parts, ttl) end
 
         local index, due = plan[at - 3], plan[at - 2]
-        if index then
-          local list = lists[index]
-          if not list then
-            list = { join = {}, leave = {} }
-            lists[index] = list
-          end
-          if due then
-            time = time or now()
-            scores[due] = scores[due] or string.format('%d', time + due)
-            local size = #list.join
-            list.join[size + 1], list.join[size + 2] = scores[due], key
-          else
-            list.leave[#list.leave + 1] = key
-          end
+        if index and index ~= list then
+          writeList()
+          list = index
+        end
+        if index and due then
+          time = time or now()
+          scores[due] = scores[due] or string.format('%d', time + due)
+          join[joins + 1] = scores[due]
+          join[joins + 2] = key
+          joins = joins + 2
+        elseif index then
+          leaves = leaves + 1
+          leave[leaves] = key
         end
       end
     end
   end
-  writeLists()
+  writeList()
   return out
 end
 
@@ -141,7 +137,8 @@ if job == 'read' then
     local head = heads[i]
     out[i * 3 - 2] = head and call('PTTL', KEYS[i + 1]) or 0
     out[i * 3 - 1] = head
-    out[i * 3] = wanted and hasParts(head) and call('HMGET', KEYS[wanted[1]], unpack(wanted[2]))
+    local has = head and byte(head, PARTS_FLAG_AT) == HAS_PARTS
+    out[i * 3] = wanted and has and call('HMGET', KEYS[wanted[1]], unpack(wanted[2]))
   end
   return out
 end

@@ -13,7 +13,9 @@ const SINGLE_BATCHING: Batching = { flushAt: 16, maxCalls: 256, maxInFlight: 16 
 const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 16 }
 /** Lua passes at most 8,000 values to one command. */
 const MAX_ITEMS_PER_SCRIPT = 1024
-const SCAN_STEP = '250'
+/** Keys that one SCAN looks at, and heads, which can be large, in one page. */
+const SCAN_STEP = '1000'
+const SCAN_PAGE_SIZE = 100
 
 type Job<Item, Result> = (link: Link, group: KeyGroup, items: readonly Item[]) => Promise<(Result | Error)[]>
 
@@ -60,8 +62,8 @@ export class RedisStore implements Store {
         const reply = await connection.send('scan', [cursor, 'MATCH', pattern, 'COUNT', SCAN_STEP])
         const [next, keys] = reply as [Buffer, Buffer[]]
         cursor = String(next)
-        const page = await this.#heads(keys.map((key) => key.toString('latin1', head.length)))
-        if (page.length > 0) yield page
+        const ids = keys.map((key) => key.toString('latin1', head.length))
+        while (ids.length > 0) yield await this.#heads(ids.splice(0, SCAN_PAGE_SIZE))
       } while (cursor !== '0')
     }
     const after = await this.#settledLinks()
@@ -147,16 +149,21 @@ async function swap(link: Link, group: KeyGroup, changes: readonly Change[]): Pr
   const { closedBecause, replication } = link
   const reply = await link.run(encodeSwap(group, changes, closedBecause !== undefined))
   const results = decodeSwap(changes, reply, closedBecause)
-  if (!replication.mustConfirm || !results.some(promisesWrite)) return results
+  if (!replication.mustConfirm) return results
+  const proofs = results.map((result, index) => provesWrite(changes[index] as Change, result))
   try {
-    await replication.confirm()
+    if (proofs.includes(true)) await replication.confirm()
     return results
   } catch (error) {
-    return results.map((result) => (promisesWrite(result) ? (error as Error) : result))
+    return results.map((result, index) => (proofs[index] ? (error as Error) : result))
   }
 }
 
-/** `occupied` tells the sender of an event that it is stored, so it has to hold through a failover as `applied` does. */
-function promisesWrite(result: Swapped | Error): boolean {
-  return !(result instanceof Error) && result.kind !== 'conflict'
+/**
+ * Whether the caller may conclude that something is stored, which must then hold through a failover: an event whose
+ * mark is occupied, or an owner's answer that its retry finds. A create that meets a record, as replays do, waits for nothing.
+ */
+function provesWrite(change: Change, result: Swapped | Error): boolean {
+  if (result instanceof Error) return false
+  return result.kind !== 'conflict' || (change.expect !== undefined && result.head !== undefined)
 }
