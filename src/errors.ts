@@ -26,6 +26,7 @@ export const PROBLEMS = {
     detail: 'This key belongs to another caller. Retry with the credentials of the first request, or use a new key.',
   },
   not_found: { status: 404, retry: false, detail: 'There is nothing here. Check the method and the path.' },
+  request_timeout: { status: 408, retry: true, detail: 'The request body stopped arriving. Send the request again.' },
   body_mismatch: {
     status: 409,
     retry: false,
@@ -142,6 +143,10 @@ export function checkFormat(what: string, found: number, newestKnown: number): v
       `${what} has format version ${found}, and this build reads up to ${newestKnown}. Upgrade Onceward.`,
     )
   }
+}
+
+export function isRefusal(value: unknown): value is Refusal {
+  return typeof value === 'object' && value !== null && 'kind' in value && value.kind === 'refused'
 }
 
 export function messageOf(error: unknown): string {

@@ -104,6 +104,11 @@ export class Engine {
     return this.#admit(attempt, false) as Promise<Verdict>
   }
 
+  /** Repeats a write that failed, in the background, until the store takes it. */
+  owe(name: string, write: () => Promise<unknown>): void {
+    this.#context.backlog.add(name, write)
+  }
+
   /** Takes up the journal. Call it before the first `begin`, so that no retry overtakes a journaled answer. */
   recover(): Promise<void> {
     return this.#context.compensation.recover()

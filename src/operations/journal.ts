@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto'
 import { readdir, readFile, rename, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
@@ -34,6 +35,11 @@ export class Journal {
   constructor(folder: string, maxBytes: number = MAX_JOURNAL_BYTES) {
     this.folder = folder
     this.#maxBytes = maxBytes
+  }
+
+  /** A folder for each store, so that an answer is never completed into the wrong one. */
+  static of(dataDir: string, storeName: string, namespace: string): Journal {
+    return new Journal(join(dataDir, 'journal', hash('sha256', `${namespace} ${storeName}`).slice(0, 16)))
   }
 
   /** Resolves to the entry's name once it would survive a power cut. */

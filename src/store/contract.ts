@@ -35,7 +35,7 @@ export interface Found extends Head {
 export interface Part {
   readonly name: string
   readonly value: Buffer
-  /** Refuse the whole change when the record has this part already. */
+  /** Refuse the whole change when the record has this part already, before the change's own `clear` and `drop`. */
   readonly ifAbsent?: boolean | undefined
 }
 

@@ -1,0 +1,51 @@
+import type { IncomingHttpHeaders } from 'node:http'
+import type { Refusal } from '../errors.js'
+import type { Answer } from '../operations/answer.js'
+
+// The three things that a front end (the proxy, a middleware) hands to the guard.
+
+export interface Inbound {
+  readonly method: string
+  /** The path and the query. */
+  readonly url: string
+  /** Names are in lower case, and a repeated header is joined with commas. */
+  readonly headers: IncomingHttpHeaders
+  /** The address at the other end of the connection. */
+  readonly peer: string | undefined
+  isRepeated(header: string): boolean
+  /** Called at most once. After `body_too_large`, the whole body can still be passed on. */
+  readBody(limitBytes: number): Promise<Buffer | Refusal>
+}
+
+/** Header lists hold lower-case names and values in turn. */
+export interface Outbound {
+  readonly gone: boolean
+  /** Tells, once, whether the whole answer was written before the connection closed. */
+  onClose(listener: (delivered: boolean) => void): void
+  send(status: number, headers: string[], body: Buffer): void
+  /** Sends the head at once and each chunk as it comes. Aborts the connection if `chunks` throws. Never rejects. */
+  stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void>
+}
+
+export type Reply =
+  | Answer
+  /** The request provably never reached the app. */
+  | { readonly kind: 'unsent'; readonly cause: unknown }
+  | { readonly kind: 'broken'; readonly cause: unknown }
+
+export interface Passage {
+  /** The body, if the guard has read it. */
+  readonly body?: Buffer | undefined
+  /** Mark the answer with `Onceward-Status: unprotected`. */
+  readonly unprotected: boolean
+  /** The body was too large to search for a key. If it turns out to hold one of these names, it must not run. */
+  readonly keyFields?: readonly string[] | undefined
+}
+
+/** What the guard protects: an upstream server, or the rest of a framework's handlers. */
+export interface App {
+  /** Lets the request through, and the answer straight back to the client. */
+  pass(passage: Passage): void
+  /** Runs a claimed request with `headers` added. It goes on when the client leaves, and never rejects. */
+  call(body: Buffer, headers: readonly string[]): Promise<Reply>
+}

@@ -1,0 +1,68 @@
+import type { IncomingHttpHeaders } from 'node:http'
+
+export const OPERATION_HEADER = 'x-onceward-operation'
+export const STATUS_HEADER = 'onceward-status'
+export const REPLAYED_HEADER = 'idempotent-replayed'
+/** Tells the openai, Anthropic and Stripe SDKs that a retry would get the same answer. */
+export const NO_RETRY: readonly string[] = ['x-should-retry', 'false', 'stripe-should-retry', 'false']
+
+const HOP_BY_HOP = new Set([
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+])
+
+/** Whether a header is for one connection only, by its name or because `Connection` lists it. */
+export function isHopByHop(name: string, connection: string | string[] | undefined): boolean {
+  if (HOP_BY_HOP.has(name)) return true
+  if (connection === undefined || connection === 'keep-alive') return false
+  return String(connection)
+    .toLowerCase()
+    .split(/\s*,\s*/)
+    .includes(name)
+}
+
+type HeaderValues = Readonly<Record<string, string | number | readonly string[] | undefined>>
+
+/** The end-to-end headers, as a list of names and values in turn. Names must be in lower case. */
+export function endToEnd(headers: HeaderValues): string[] {
+  const list: string[] = []
+  const connection = headers.connection as string | string[] | undefined
+  for (const name in headers) {
+    const value = headers[name]
+    if (value === undefined || isHopByHop(name, connection)) continue
+    if (typeof value === 'object') for (const each of value) list.push(name, each)
+    else list.push(name, String(value))
+  }
+  return list
+}
+
+export function headerIn(list: readonly string[], name: string): string | undefined {
+  for (let at = 0; at < list.length; at += 2) if (list[at] === name) return list[at + 1]
+  return undefined
+}
+
+export function without(list: readonly string[], ...names: string[]): string[] {
+  return list.filter((_, at) => !names.includes(list[at - (at % 2)] as string))
+}
+
+export function headerOf(headers: IncomingHttpHeaders, name: string): string | undefined {
+  const value = headers[name]
+  return typeof value === 'string' ? value : Array.isArray(value) ? value.join(', ') : undefined
+}
+
+/** `application/json` from `Application/JSON; charset=utf-8`. */
+export function mediaType(contentType: string | undefined): string {
+  if (contentType === undefined || contentType === 'application/json') return contentType ?? ''
+  return (contentType.split(';', 1)[0] as string).trim().toLowerCase()
+}
+
+export function isJsonType(type: string): boolean {
+  return type === 'application/json' || type.endsWith('+json')
+}

@@ -1,0 +1,176 @@
+/** Far above any real document, far below the stack's limit. */
+export const MAX_JSON_DEPTH = 1000
+
+export class JsonTooDeepError extends Error {}
+class NotJsonError extends Error {}
+
+const NOT_JSON = new NotJsonError()
+const LITERAL = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y
+const QUOTE = 0x22
+const COMMA = 0x2c
+const COLON = 0x3a
+const BACKSLASH = 0x5c
+const OPEN_ARRAY = 0x5b
+const CLOSE_ARRAY = 0x5d
+const OPEN_OBJECT = 0x7b
+const CLOSE_OBJECT = 0x7d
+
+interface Member {
+  readonly name: string
+  readonly value: string
+}
+
+/** Reads JSON as text. `JSON.parse` cannot serve: it rounds numbers, and 9007199254740993 is not ...992. */
+class Reader {
+  readonly #text: string
+  /** Only `\u` and `\/` give a character two spellings. */
+  readonly #respell: boolean
+  #at = 0
+
+  constructor(text: string) {
+    this.#text = text
+    this.#respell = text.includes('\\u') || text.includes('\\/')
+    if (text.charCodeAt(0) === 0xfeff) this.#at = 1
+  }
+
+  document(): string {
+    const value = this.#value(0)
+    this.#peek()
+    if (this.#at < this.#text.length) throw NOT_JSON
+    return value
+  }
+
+  /** Of members with one name the last counts, as in `JSON.parse`. */
+  find(path: readonly string[], depth: number = 0): string | undefined {
+    const step = path[depth]
+    if (step === undefined) return this.#value(depth)
+    const open = this.#peek()
+    if (open !== OPEN_OBJECT && open !== OPEN_ARRAY) return void this.#value(depth)
+    const close = open === OPEN_OBJECT ? CLOSE_OBJECT : CLOSE_ARRAY
+    const wanted = open === OPEN_OBJECT ? JSON.stringify(step) : step
+    let found: string | undefined
+    if (this.#enter(close, depth)) {
+      let index = 0
+      do {
+        const name = open === OPEN_OBJECT ? this.#name() : String(index++)
+        if (name === wanted) found = this.find(path, depth + 1)
+        else this.#value(depth + 1)
+      } while (this.#more(close))
+    }
+    return found
+  }
+
+  #value(depth: number): string {
+    const first = this.#peek()
+    if (first === QUOTE) return this.#string()
+    if (first === OPEN_OBJECT) return this.#object(depth)
+    if (first === OPEN_ARRAY) return this.#array(depth)
+    const start = this.#at
+    LITERAL.lastIndex = start
+    if (!LITERAL.test(this.#text)) throw NOT_JSON
+    this.#at = LITERAL.lastIndex
+    return this.#text.slice(start, this.#at)
+  }
+
+  // Joined with `+`, which does not copy: `join` would copy the inner text again at every level.
+  #array(depth: number): string {
+    if (!this.#enter(CLOSE_ARRAY, depth)) return '[]'
+    let text = `[${this.#value(depth + 1)}`
+    while (this.#more(CLOSE_ARRAY)) text += `,${this.#value(depth + 1)}`
+    return `${text}]`
+  }
+
+  #object(depth: number): string {
+    if (!this.#enter(CLOSE_OBJECT, depth)) return '{}'
+    const members: Member[] = []
+    do members.push({ name: this.#name(), value: this.#value(depth + 1) })
+    while (this.#more(CLOSE_OBJECT))
+    let text = ''
+    for (const { name, value } of sortByName(members)) text += `${text ? ',' : '{'}${name}:${value}`
+    return `${text}}`
+  }
+
+  #name(): string {
+    if (this.#peek() !== QUOTE) throw NOT_JSON
+    const name = this.#string()
+    if (this.#peek() !== COLON) throw NOT_JSON
+    this.#at++
+    return name
+  }
+
+  #string(): string {
+    const text = this.#text
+    const start = this.#at
+    let end = start
+    let before: number
+    do {
+      end = text.indexOf('"', end + 1)
+      if (end < 0) throw NOT_JSON
+      for (before = end - 1; text.charCodeAt(before) === BACKSLASH; ) before--
+    } while ((end - before) % 2 === 0)
+    this.#at = end + 1
+    const token = text.slice(start, end + 1)
+    return this.#respell && token.includes('\\') ? JSON.stringify(JSON.parse(token)) : token
+  }
+
+  /** Steps into an array or object, and tells whether it has anything in it. */
+  #enter(close: number, depth: number): boolean {
+    if (depth >= MAX_JSON_DEPTH) throw new JsonTooDeepError()
+    this.#at++
+    if (this.#peek() !== close) return true
+    this.#at++
+    return false
+  }
+
+  #more(close: number): boolean {
+    const next = this.#peek()
+    if (next !== COMMA && next !== close) throw NOT_JSON
+    this.#at++
+    return next === COMMA
+  }
+
+  #peek(): number {
+    let code = this.#text.charCodeAt(this.#at)
+    while (code === 0x20 || code === 0x0a || code === 0x0d || code === 0x09) code = this.#text.charCodeAt(++this.#at)
+    return code
+  }
+}
+
+/** Stable, so that members with one name keep their order. Most objects are small enough for insertion to win. */
+function sortByName(members: Member[]): Member[] {
+  if (members.length > 12) return members.sort((a, b) => (a.name < b.name ? -1 : a.name > b.name ? 1 : 0))
+  for (let next = 1; next < members.length; next++) {
+    const member = members[next] as Member
+    let at = next
+    for (; at > 0 && (members[at - 1] as Member).name > member.name; at--) members[at] = members[at - 1] as Member
+    members[at] = member
+  }
+  return members
+}
+
+function unlessMalformed(read: () => string | undefined): string | undefined {
+  try {
+    return read()
+  } catch (error) {
+    if (error === NOT_JSON || error instanceof SyntaxError) return undefined
+    throw error
+  }
+}
+
+/** JSON with sorted keys and no white space, and numbers as they were written. `undefined` if it is not JSON. */
+export function canonicalJson(text: string): string | undefined {
+  return unlessMalformed(() => new Reader(text).document())
+}
+
+/** The canonical text of the value at a path. */
+export function jsonAt(text: string, path: readonly string[]): string | undefined {
+  return unlessMalformed(() => new Reader(text).find(path))
+}
+
+/** The steps of a JSON pointer such as `/message/messageId`. */
+export function parsePointer(pointer: string): string[] {
+  return pointer
+    .split('/')
+    .slice(1)
+    .map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'))
+}

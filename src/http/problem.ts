@@ -1,0 +1,43 @@
+import { STATUS_CODES } from 'node:http'
+import { PROBLEMS, type Refusal } from '../errors.js'
+import type { Outbound } from './exchange.js'
+import { NO_RETRY } from './headers.js'
+
+export interface Problem {
+  readonly status: number
+  readonly headers: string[]
+  readonly body: Buffer
+}
+
+/** A refusal as `application/problem+json`. */
+export function problemOf(refusal: Refusal, status: number = PROBLEMS[refusal.code].status): Problem {
+  const { code, detail, operation, violations, retryAfterMs } = refusal
+  const headers = ['content-type', 'application/problem+json', 'cache-control', 'no-store']
+  if (!PROBLEMS[code].retry) headers.push(...NO_RETRY)
+  else headers.push('retry-after', String(Math.max(1, Math.ceil((retryAfterMs ?? 0) / 1000))))
+  const problem = {
+    type: `urn:onceward:${code}`,
+    title: STATUS_CODES[status],
+    status,
+    code,
+    detail,
+    operation,
+    errors: violations,
+    // Without this member stripe-node takes the answer for a success.
+    error: { type: status >= 500 ? 'api_error' : 'idempotency_error', code, message: detail },
+  }
+  return { status, headers, body: Buffer.from(JSON.stringify(problem)) }
+}
+
+export function sendProblem(outbound: Outbound, refusal: Refusal, status?: number): void {
+  const problem = problemOf(refusal, status)
+  outbound.send(problem.status, problem.headers, problem.body)
+}
+
+export function sendJson(outbound: Outbound, status: number, value: unknown): void {
+  outbound.send(
+    status,
+    ['content-type', 'application/json', 'cache-control', 'no-store'],
+    Buffer.from(JSON.stringify(value)),
+  )
+}

@@ -1,0 +1,83 @@
+import { type Refusal, refuse } from '../errors.js'
+import { Content, decoderFor, inflate } from './content.js'
+import type { Inbound, Passage } from './exchange.js'
+import { fingerprint } from './fingerprint.js'
+import { isJsonType, mediaType } from './headers.js'
+import { JsonTooDeepError, MAX_JSON_DEPTH } from './json-text.js'
+import { describeSource, readKey } from './key-source.js'
+import type { Route } from './route.js'
+
+export interface Protectable {
+  readonly kind: 'protectable'
+  /** `undefined` for a stock SDK's request, which is matched by its content. */
+  readonly key: string | undefined
+  readonly fingerprint: string
+  /** The client's own bytes. */
+  readonly body: Buffer
+}
+
+export type Recognized = Protectable | ({ readonly kind: 'keyless' } & Passage) | Refusal
+
+const KEYLESS = { kind: 'keyless', unprotected: true } as const
+
+/**
+ * Finds a request's key and fingerprint, and checks all that can be checked before a claim. A request that cannot have
+ * a key is known at once, with its body unread.
+ */
+export function recognize(inbound: Inbound, route: Route, fromSdk: boolean): Recognized | Promise<Recognized> {
+  const { headers } = inbound
+  let keyInHeader = false
+  let keyInBody = false
+  for (const source of route.key.sources) {
+    if (source.kind === 'header') keyInHeader ||= headers[source.name] !== undefined
+    else keyInBody = true
+  }
+  const mustRead = keyInHeader || route.validate !== undefined || route.webhook !== undefined
+  if (route.requiresKey) return keyInHeader || keyInBody ? read(inbound, route, false, true) : keyMissing(route)
+  const mayHaveKey = keyInBody && (route.readsAnyBody || isJsonType(mediaType(headers['content-type'])))
+  return mustRead || mayHaveKey || fromSdk ? read(inbound, route, fromSdk, mustRead) : KEYLESS
+}
+
+async function read(inbound: Inbound, route: Route, fromSdk: boolean, mustRead: boolean): Promise<Recognized> {
+  const body = await inbound.readBody(route.maxBodyBytes)
+  if (!Buffer.isBuffer(body)) {
+    if (mustRead || body.code !== 'body_too_large') return body
+    const json = isJsonType(mediaType(inbound.headers['content-type']))
+    return {
+      ...KEYLESS,
+      keyFields: route.key.sources.flatMap((source) => (json && source.kind === 'json' ? source.field : [])),
+    }
+  }
+  const verify = route.webhook?.verify
+  if (verify && !(await verify(inbound.headers, body).catch(() => false))) {
+    return refuse('unauthorized', { detail: "The delivery's signature does not match the route's webhook secret." })
+  }
+  const decoder = body.length > 0 ? decoderFor(inbound.headers['content-encoding']) : undefined
+  const plain = decoder ? await inflate(body, decoder(), route.maxBodyBytes) : body
+  if (!Buffer.isBuffer(plain)) return plain
+  try {
+    return examine(inbound, route, fromSdk, body, new Content(plain))
+  } catch (error) {
+    if (!(error instanceof JsonTooDeepError)) throw error
+    return refuse('body_invalid', { detail: `The JSON body is nested more than ${MAX_JSON_DEPTH} deep. Flatten it.` })
+  }
+}
+
+function examine(inbound: Inbound, route: Route, fromSdk: boolean, body: Buffer, content: Content): Recognized {
+  const key = readKey(route.key, inbound, content)
+  if (typeof key === 'object') return key
+  if (key === undefined && route.requiresKey) return keyMissing(route)
+  const invalid = route.validate?.(content)
+  if (invalid) return invalid
+  if (key === undefined && (!fromSdk || route.webhook)) return { kind: 'keyless', unprotected: true, body }
+  // A provider may change counters and timestamps in the body between deliveries of one event.
+  const print = route.webhook ? '' : fingerprint(inbound, route.fingerprintHeaders, content)
+  return { kind: 'protectable', key, fingerprint: print, body }
+}
+
+function keyMissing(route: Route): Refusal {
+  const where = route.key.sources.map(describeSource).join(route.key.combine === 'join' ? ' and ' : ' or ')
+  return refuse('key_missing', {
+    detail: `This route needs a key in ${where}. Send a new UUID, and repeat it on every retry.`,
+  })
+}
