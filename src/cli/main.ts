@@ -1,2 +1,26 @@
 #!/usr/bin/env node
-export {}
+import { Command, CommanderError } from 'commander'
+import { ConfigError, messageOf } from '../errors.js'
+import { VERSION } from '../version.js'
+import { addKeysCommands } from './commands/keys.js'
+import { addSetupCommands } from './commands/setup.js'
+
+// A file in commands/ only declares commands. Each imports its work when it runs, so that the others start fast.
+const program = new Command('onceward')
+  .description('An idempotency gateway: each operation runs at most once, and every duplicate gets the first answer.')
+  .version(VERSION)
+  .exitOverride()
+for (const add of [addSetupCommands, addKeysCommands]) add(program)
+
+// `onceward keys list | head` closes the pipe early, and that is no failure.
+process.stdout.on('error', () => {})
+
+try {
+  await program.parseAsync()
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : 2
+  else {
+    process.stderr.write(`onceward: ${messageOf(error)}\n`)
+    process.exitCode = error instanceof ConfigError ? 2 : 1
+  }
+}

@@ -1,0 +1,38 @@
+import { closest } from 'fastest-levenshtein'
+import { stringify } from 'yaml'
+import { loadConfig } from '../config/load.js'
+import { settingPaths } from '../config/schema.js'
+import { ConfigError } from '../errors.js'
+import { catalogueOf } from '../gateway/routes.js'
+import { formatDuration } from '../units.js'
+import type { DataFlags } from './options.js'
+import { print, printJson } from './output.js'
+
+/** Prints the value in force, with secrets masked. A route is named by its id or its position. */
+export async function getSetting(key: string | undefined, flags: DataFlags): Promise<void> {
+  const config = await loadConfig(flags)
+  const compiled = (await catalogueOf(config)).routes
+  const routes = config.routes.map((route) => {
+    const { terms, requiresKey } = compiled.find(({ id }) => id === route.id) ?? {}
+    return { ...route, requires_idempotency: requiresKey, ttl: terms && formatDuration(terms.ttlMs) }
+  })
+  let value: unknown = JSON.parse(JSON.stringify({ ...config, routes, base_dir: undefined }))
+  for (const step of key?.split(/[.[\]]+/).filter(Boolean) ?? []) {
+    const byId: unknown = Array.isArray(value) ? value.find((item) => item?.id === step) : undefined
+    value =
+      byId ?? (value && typeof value === 'object' && Object.hasOwn(value, step) ? Reflect.get(value, step) : undefined)
+  }
+  const known = settingPaths().map((path) => path.join('.'))
+  if (key !== undefined && value === undefined && !known.includes(key)) {
+    throw new ConfigError(`${key} is not a setting. Did you mean ${closest(key, known)}?`)
+  }
+  if (flags.json) printJson(value ?? null)
+  else print(typeof value === 'object' ? stringify(value).trimEnd() : String(value ?? ''))
+}
+
+export async function checkConfig(flags: DataFlags): Promise<void> {
+  const config = await loadConfig(flags)
+  const routes = (await catalogueOf(config)).routes.map(({ id }) => id)
+  if (flags.json) printJson({ ok: true, store: config.store.url, routes })
+  else print(`The config is valid. Store: ${config.store.url.toJSON()}. Routes: ${routes.join(', ')}.`)
+}

@@ -1,0 +1,66 @@
+import { randomBytes } from 'node:crypto'
+import { writeFile } from 'node:fs/promises'
+import { type Flags, loadConfig } from '../config/load.js'
+import { print } from './output.js'
+
+export interface InitFlags extends Flags {
+  readonly force?: boolean
+}
+
+const OPENCLAW_URL = 'http://127.0.0.1:18789'
+
+const SAMPLE_ROUTES = `# With no routes, every POST, PUT, PATCH and DELETE that carries a key is protected.
+# Declare a route to require the key.
+# routes:
+#   - id: charges
+#     match: POST /v1/charges
+#     ttl: 48h
+#     risk: payments
+`
+
+/** A value as YAML text that stays that value, `${` included. */
+function quoted(value: string): string {
+  return JSON.stringify(value).replaceAll('${', '$$${')
+}
+
+export async function init({ config: path = 'onceward.yaml', force, ...flags }: InitFlags): Promise<void> {
+  const { gateway, store } = await loadConfig(flags, {})
+  const openClaw = gateway.preset === 'openclaw'
+  const upstream = (gateway.upstream?.href ?? (openClaw ? OPENCLAW_URL : 'http://127.0.0.1:3000')).replace(/\/$/, '')
+  const agent = [
+    "# Who answers a session's events.",
+    'agent:',
+    `  url: ${quoted(`${upstream}/v1/chat/completions`)}`,
+    openClaw ? "  token: ${OPENCLAW_GATEWAY_TOKEN} # OpenClaw's gateway.auth.token" : '  token: ${AGENT_TOKEN}',
+    `  model: ${openClaw ? 'openclaw' : 'my-model'}`,
+  ]
+  const lines = [
+    'gateway:',
+    '  listen: 127.0.0.1:8480',
+    `  upstream: ${quoted(upstream)}`,
+    ...(openClaw ? ['  preset: openclaw'] : []),
+    ...(flags.dataDir ? [`  data_dir: ${quoted(gateway.data_dir)}`] : []),
+    '  trusted_proxies: [] # addresses whose forwarding and tenant headers count',
+    '  node_events:',
+    `    ${openClaw ? '' : '# '}token: ${quoted(randomBytes(24).toString('base64url'))} # for POST /_onceward/events`,
+    '',
+    'store:',
+    flags.store
+      ? `  url: ${quoted(store.url.reveal())}`
+      : '  # url: redis://127.0.0.1:6379 # unset: SQLite in the data folder',
+    '  namespace: default',
+    '',
+    ...(openClaw ? agent : agent.map((line) => (line.startsWith('#') ? line : `# ${line}`))),
+    '',
+    ...(openClaw ? [] : [SAMPLE_ROUTES]),
+  ]
+  try {
+    await writeFile(path, lines.join('\n'), { flag: force ? 'w' : 'wx', mode: 0o600 })
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error
+    throw new Error(`${path} exists. Give --force to replace it, or --config to name another file.`)
+  }
+  print(`Wrote ${path}. Start the gateway with:\n`)
+  if (openClaw) print("  export OPENCLAW_GATEWAY_TOKEN=...   # OpenClaw's gateway.auth.token")
+  print(`  onceward serve --config ${path}`)
+}

@@ -1,0 +1,60 @@
+import type { Config } from '../config/schema.js'
+import { messageOf } from '../errors.js'
+import { identifyByHeaders } from '../http/callers.js'
+import type { Report } from '../http/report.js'
+import { SdkRetries } from '../http/sdk-retries.js'
+import type { Log } from '../telemetry/log.js'
+import { Front } from './front.js'
+import { listen } from './listener.js'
+import { catalogueOf } from './routes.js'
+import { openRecords, startEngine } from './runtime.js'
+import { tunnelTo } from './upgrade.js'
+import { Upstream } from './upstream.js'
+
+export interface Gateway {
+  readonly url: string
+  /** Drains, then closes everything. */
+  stop(): Promise<void>
+}
+
+/** Puts the parts together, and starts to listen. */
+export async function startGateway(config: Config, log: Log): Promise<Gateway> {
+  // What was opened last is closed first, at a stop and when a later step of the start fails.
+  const closers: (() => unknown)[] = []
+  const close = async (): Promise<void> => {
+    for (const closer of closers.splice(0).reverse()) await closer()
+  }
+  const warn = (message: string): void => log.warn(message)
+  try {
+    const { gateway, tenants } = config
+    const catalogue = await catalogueOf(config)
+    const upstream = new Upstream(config)
+    closers.push(() => upstream.close())
+    const records = await openRecords(config, warn)
+    closers.push(() => records.store.close())
+    const engine = await startEngine(config, { records, warn })
+    closers.push(() => engine.close())
+
+    const sdkRetries = gateway.sdk_retries.enabled ? new SdkRetries(engine, gateway.sdk_retries.window.ms) : undefined
+    closers.push(() => sdkRetries?.settled())
+    const identify = identifyByHeaders(upstream.forwarding.trusted, tenants.header, tenants.principal_header)
+    const report = ({ route, operation, refusal }: Report): void => {
+      if (refusal?.cause) log.warn({ route: route.id, operation, code: refusal.code }, messageOf(refusal.cause))
+    }
+    const guard = { engine, catalogue, identify, sdkRetries, report }
+    const front = new Front({ guard, upstream, endpoints: [], upgrade: tunnelTo(upstream), log })
+    closers.push(() => front.close())
+    const url = await listen(front.server, gateway.listen, '--listen')
+    log.info({ url, upstream: upstream.url.href, store: records.store.name }, `Onceward is listening on ${url}`)
+
+    const stop = async (): Promise<void> => {
+      await front.drain()
+      await engine.idle()
+      await close()
+    }
+    return { url, stop }
+  } catch (error) {
+    await close()
+    throw error
+  }
+}

@@ -1,0 +1,23 @@
+import { refuse } from '../errors.js'
+import type { NodeInbound } from '../http/node-inbound.js'
+import type { NodeOutbound } from '../http/node-outbound.js'
+import { pathOf } from '../http/path.js'
+import { sendJson, sendProblem } from '../http/problem.js'
+import type { Records } from '../store/records.js'
+import type { Endpoint } from './listener.js'
+
+/** `healthz`: the process is alive. `readyz`: it is not draining, and its store answers. */
+export function healthEndpoint(records: Records, isDraining: () => boolean): Endpoint {
+  const ready = async (outbound: NodeOutbound): Promise<void> => {
+    if (isDraining()) return sendProblem(outbound, refuse('draining'))
+    return records.read('ready').then(
+      () => sendJson(outbound, 200, { status: 'ready' }),
+      () => sendProblem(outbound, refuse('store_unavailable')),
+    )
+  }
+  return ({ url }: NodeInbound, outbound: NodeOutbound): Promise<void> | undefined => {
+    const path = pathOf(url)
+    if (path === '/_onceward/healthz') return Promise.resolve(sendJson(outbound, 200, { status: 'ok' }))
+    return path === '/_onceward/readyz' ? ready(outbound) : undefined
+  }
+}

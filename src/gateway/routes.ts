@@ -1,0 +1,12 @@
+import type { Config } from '../config/schema.js'
+import { Catalogue } from '../http/catalogue.js'
+import { openClawRoutes } from '../openclaw/routes.js'
+
+/** A duplicate outwaits the first call by this much, so that it hears how that call ended. */
+const WAIT_MARGIN_MS = 5000
+
+/** The declared routes, then the preset's. */
+export async function catalogueOf({ gateway, routes }: Config): Promise<Catalogue> {
+  const defaults = { maxBodyBytes: gateway.max_body.bytes, waitMs: gateway.upstream_timeout.ms + WAIT_MARGIN_MS }
+  return Catalogue.compile(routes, defaults, gateway.preset === 'openclaw' ? await openClawRoutes(defaults) : [])
+}
