@@ -1,10 +1,11 @@
 import { checkFormat, FormatError } from '../../errors.js'
 import type { Database, Query } from './database.js'
 import { ROUTINES } from './routines.js'
+import { SWAP } from './swap-routine.js'
 import { TABLES } from './tables.js'
 
 /** Step N takes the schema from format N to N + 1. A released step never changes. */
-const MIGRATIONS: readonly string[] = [`${TABLES}${ROUTINES} insert into onceward.format values (1);`]
+const MIGRATIONS: readonly string[] = [`${TABLES}${ROUTINES}${SWAP} insert into onceward.format values (1);`]
 
 /** Brings the schema up to date. When it already is, this needs no right to create anything. */
 export function migrate(database: Database, timeoutMs: number): Promise<void> {

@@ -7,20 +7,9 @@ import { type SwapSettings, swapDistinct } from './swap.js'
 
 const SWEEP_ROWS = 2000
 const SCAN_ROWS = 1000
-/** A page of a scan ends with the head that takes it past this size. */
 const SCAN_BYTES = 4 * 1024 * 1024
 /** Sorts after every visible ASCII character. */
 const AFTER_ASCII = '\x7f'
-
-const DUE = `select key from onceward.heads
-  where list = $1 and due_ms <= onceward.now_ms() and expires_ms - onceward.now_ms() > 0 order by due_ms limit $2`
-
-// Expired heads count towards a page, so that its cost is bounded however many there are.
-const SCAN = `select key, stamp, case when expires_ms > onceward.now_ms() then value end as value,
-    greatest(0, onceward.now_ms() - written_ms)::float8 as age_ms
-  from (select *, sum(length(value)) over (order by key rows unbounded preceding) - length(value) as bytes_before
-    from (select * from onceward.heads where key >= $1 and key < $2 order by key limit ${SCAN_ROWS}) page) sized
-  where bytes_before < ${SCAN_BYTES} order by key`
 
 interface ReadRow {
   readonly wanted: number
@@ -30,9 +19,9 @@ interface ReadRow {
 }
 
 interface ScanRow {
-  readonly key: string
-  readonly stamp: string
-  readonly value: Buffer | null
+  readonly head_key: string
+  readonly head_stamp: string
+  readonly bytes: Buffer | null
   readonly age_ms: number
 }
 
@@ -72,22 +61,30 @@ export class PostgresStore implements Store {
   }
 
   async due(list: string, limit: number): Promise<string[]> {
-    const rows = await this.#database.query<{ key: string }>(DUE, [this.#prefix + list, limit])
+    const rows = await this.#database.query<{ key: string }>('select onceward.due($1, $2) as key', [
+      this.#prefix + list,
+      limit,
+    ])
     return rows.map(({ key }) => key.slice(this.#prefix.length))
   }
 
   async *scan(prefix: string): AsyncIterable<Scanned[]> {
     const first = this.#prefix + prefix
     for (let from = first; ; ) {
-      const rows = await this.#database.query<ScanRow>(SCAN, [from, first + AFTER_ASCII])
+      const rows = await this.#database.query<ScanRow>('select * from onceward.scan($1, $2, $3, $4)', [
+        from,
+        first + AFTER_ASCII,
+        SCAN_ROWS,
+        SCAN_BYTES,
+      ])
       const last = rows.at(-1)
       if (!last) return
-      const page = rows.flatMap(({ key, stamp, value, age_ms: ageMs }) =>
+      const page = rows.flatMap(({ head_key: key, head_stamp: stamp, bytes: value, age_ms: ageMs }) =>
         value ? [{ id: key.slice(this.#prefix.length), stamp, value, ageMs }] : [],
       )
       if (page.length > 0) yield page
       // A space sorts before every visible character.
-      from = `${last.key} `
+      from = `${last.head_key} `
     }
   }
 
