@@ -4,11 +4,11 @@ export const etcdBinary = findBinary('etcd')
 
 const local = (port: number) => `http://127.0.0.1:${port}`
 
-async function member(port: number, peerPort: number, peerPorts: number[], flags: string[]) {
+async function member(port: number, peerPort: number, peerPorts: number[], flags: string[], alsoOn: string[] = []) {
   const args = [
     `--name=m${peerPort}`,
     `--data-dir=${scratchDir()}`,
-    `--listen-client-urls=${local(port)}`,
+    `--listen-client-urls=${[local(port), ...alsoOn].join(',')}`,
     `--advertise-client-urls=${local(port)}`,
     `--listen-peer-urls=${local(peerPort)}`,
     `--initial-advertise-peer-urls=${local(peerPort)}`,
@@ -45,10 +45,10 @@ async function member(port: number, peerPort: number, peerPorts: number[], flags
   }
 }
 
-/** A cluster of one. `flags` are added to etcd's command line. */
-export async function startEtcd(flags: string[] = []) {
+/** A cluster of one. `flags` are added to etcd's command line, and it also serves the URLs in `alsoOn`. */
+export async function startEtcd(flags: string[] = [], alsoOn: string[] = []) {
   const peerPort = await freePort()
-  return member(await freePort(), peerPort, [peerPort], flags)
+  return member(await freePort(), peerPort, [peerPort], flags, alsoOn)
 }
 
 export async function startEtcdCluster(size = 3) {

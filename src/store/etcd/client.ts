@@ -1,4 +1,4 @@
-import { Agent } from 'undici'
+import { Agent, type buildConnector } from 'undici'
 import { messageOf } from '../../errors.js'
 import type { StoreOptions } from '../contract.js'
 import { base64, foundBy, get, type KeyValue, MAX_TXN_OPERATIONS, type RangeReply, type TxnReply } from './kv.js'
@@ -40,7 +40,8 @@ export class EtcdClient {
   constructor(settings: EtcdSettings, options: StoreOptions) {
     this.#settings = settings
     this.#options = options
-    this.#agent = new Agent({ connections: MAX_CONNECTIONS, connect: { ...settings.tls, timeout: options.timeoutMs } })
+    const connect = { ...settings.tls, timeout: options.timeoutMs } as buildConnector.BuildOptions
+    this.#agent = new Agent({ connections: MAX_CONNECTIONS, connect })
   }
 
   /** For calls that are harmless to repeat. Each member gets its share of the timeout. */

@@ -1,5 +1,5 @@
-import { checkFormat, FormatError } from '../../errors.js'
 import type { Head } from '../contract.js'
+import { Format } from '../format.js'
 import { bytesOf, type KeyValue } from './kv.js'
 
 export const FORMAT = 1
@@ -64,29 +64,11 @@ function sortable(time: number): string {
   return String(time).padStart(TIME_DIGITS, '0')
 }
 
-/** One line of JSON, then the value. */
-export function encodeHead(header: Header, value: Buffer): Buffer {
-  return Buffer.concat([Buffer.from(`${JSON.stringify({ format: FORMAT, ...header })}\n`), value])
-}
+export const HEAD: Format<Header> = new Format('a record in etcd', FORMAT)
 
 export function decodeHead(pair: KeyValue): Stored {
-  const what = `the etcd key ${atob(pair.key)}`
-  const bytes = bytesOf(pair.value)
-  const end = bytes.indexOf('\n')
-  const header = parseHeader(bytes.toString('utf8', 0, Math.max(0, end)))
-  checkFormat(what, header?.format ?? 0, FORMAT)
-  if (typeof header?.stamp !== 'string' || !Number.isFinite(header.writtenAt + header.expiresAt)) {
-    throw new FormatError(`${what} is damaged`)
-  }
-  return { ...header, value: bytes.subarray(end + 1), revision: pair.mod_revision }
-}
-
-function parseHeader(line: string): (Header & { readonly format: number }) | undefined {
-  try {
-    return JSON.parse(line)
-  } catch {
-    return undefined
-  }
+  const { fields, payload } = HEAD.decode(bytesOf(pair.value))
+  return { ...fields, value: payload, revision: pair.mod_revision }
 }
 
 export function isLive(stored: Stored | undefined, now: number): stored is Stored {

@@ -1,7 +1,7 @@
 import type { Change } from '../contract.js'
 import { newStamp } from '../stamp.js'
 import { endOf, get, put, remove, type Txn, unchanged } from './kv.js'
-import { encodeHead, type Header, isLive, type Keys, type Stored } from './layout.js'
+import { HEAD, type Header, isLive, type Keys, type Stored } from './layout.js'
 
 /** One record going from `before` to `after`. Either may be absent, and `before` may have expired. */
 export interface Step {
@@ -42,7 +42,7 @@ export function planTxn(
   const writes = new Map<string, string | Buffer | undefined>()
   for (const key of entriesOf(keys, id, before)) writes.set(key, undefined)
   for (const key of entriesOf(keys, id, after)) writes.set(key, String(after?.expiresAt))
-  writes.set(head, after && change.value && encodeHead(after, change.value))
+  writes.set(head, after && change.value && HEAD.encode(after, change.value))
   if (after?.partSet) {
     for (const name of change.drop ?? []) writes.set(keys.part(after.partSet, name), undefined)
     for (const { name, value } of change.put ?? []) writes.set(keys.part(after.partSet, name), value)

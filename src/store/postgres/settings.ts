@@ -1,7 +1,10 @@
 import { ConfigError } from '../../errors.js'
 import { parseDuration } from '../../units.js'
+import { parseSettings } from '../url.js'
 
 const DEFAULT_AUDIT = '30d'
+/** A thousand years. A longer time counts as `forever`, so that no setting can overflow a timestamp. */
+const MAX_AUDIT_MS = 1000 * 365 * 86_400_000
 /** What the `pg` driver reads from a URL. Any other name is a slip, and must not pass for a setting. */
 const DRIVER_PARAMETERS = [
   'host',
@@ -37,27 +40,24 @@ export function postgresSettings(url: string): PostgresSettings {
   // With a bare / ? or # in the password, its tail would be read as the database and shown in errors.
   if (!parsed || parsed.hash || parsed.pathname.includes('@') || (!parsed.username && parsed.search.includes('@'))) {
     throw new ConfigError(
-      'the store URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, with one host, ' +
+      'the Postgres URL must have the form postgres://USER:PASSWORD@HOST:PORT/DATABASE, with one host, ' +
         'and with / ? # @ in the password percent-encoded',
     )
   }
-  const { searchParams } = parsed
-  for (const name of searchParams.keys()) {
-    if (name !== 'audit' && !DRIVER_PARAMETERS.includes(name)) {
-      throw new ConfigError(`the store URL has no parameter "${name}". Use audit, ${DRIVER_PARAMETERS.join(', ')}`)
-    }
-  }
+  const settings = parseSettings('Postgres', parsed.search, ['audit', ...DRIVER_PARAMETERS])
   return {
     url,
-    name: `postgres://${searchParams.get('host') ?? parsed.host}${parsed.pathname}`,
-    auditMs: auditMsOf(searchParams.get('audit') ?? DEFAULT_AUDIT),
+    name: `postgres://${settings.get('host') ?? parsed.host}${parsed.pathname}`,
+    auditMs: auditMsOf(settings.get('audit') ?? DEFAULT_AUDIT),
   }
 }
 
 function auditMsOf(text: string): number {
   const auditMs = text === 'off' ? 0 : text === 'forever' ? Number.POSITIVE_INFINITY : parseDuration(text)
   if (auditMs === undefined) {
-    throw new ConfigError(`audit=${text} in the store URL must be a duration such as 400d, forever or off`)
+    throw new ConfigError(
+      `the Postgres URL setting "audit" must be a duration such as 400d, "forever" or "off", not "${text}"`,
+    )
   }
-  return auditMs
+  return auditMs > MAX_AUDIT_MS ? Number.POSITIVE_INFINITY : auditMs
 }

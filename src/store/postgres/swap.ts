@@ -63,8 +63,8 @@ function partRowsOf({ drop, put }: Change, index: number): PartRow[] {
   if (!drop && !put) return []
   const rows = new Map<string, PartRow>()
   const change = index + 1
-  for (const name of drop ?? []) rows.set(name, { change, name })
   for (const part of put ?? []) rows.set(part.name, { ...part, change })
+  for (const name of drop ?? []) if (!rows.has(name)) rows.set(name, { change, name })
   return [...rows.values()]
 }
 

@@ -1,0 +1,50 @@
+import { readFileSync } from 'node:fs'
+import { createSecureContext, type ConnectionOptions as TlsOptions } from 'node:tls'
+import { ConfigError, messageOf } from '../errors.js'
+
+/** The pieces that server URLs share. No error quotes the URL: a mistyped one may have its password anywhere. */
+
+const TLS_FILES = ['ca', 'cert', 'key']
+export const TLS_SETTINGS: readonly string[] = [...TLS_FILES, 'servername']
+const ADDRESS = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i
+
+export interface Address {
+  readonly host: string
+  readonly port: number
+}
+
+export function parseAddress(text: string, defaultPort: number): Address | undefined {
+  const [, ipv6, host = ipv6, port = defaultPort] = ADDRESS.exec(text.trim()) ?? []
+  return host && Number(port) >= 1 && Number(port) <= 65_535 ? { host, port: Number(port) } : undefined
+}
+
+export function formatAddress({ host, port }: Address): string {
+  return `${host.includes(':') ? `[${host}]` : host}:${port}`
+}
+
+export function percentDecode(server: string, text: string | undefined): string | undefined {
+  try {
+    return text ? decodeURIComponent(text) : undefined
+  } catch {
+    throw new ConfigError(`the ${server} URL has a % that starts no escape. Write it as %25.`)
+  }
+}
+
+export function parseSettings(server: string, query: string, known: readonly string[]): Map<string, string> {
+  // A + is itself here, not a space: passwords and paths have them.
+  const settings = new Map(new URLSearchParams(query.replaceAll('+', '%2B')))
+  const unknown = [...settings.keys()].find((name) => !known.includes(name))
+  if (unknown === undefined) return settings
+  const which = query.includes('@') ? '' : ` "${unknown}"`
+  throw new ConfigError(`the ${server} URL has an unknown setting${which}. This kind of URL takes ${known.join(', ')}.`)
+}
+
+export function tlsOptions(server: string, settings: ReadonlyMap<string, string>): TlsOptions {
+  try {
+    const given = TLS_FILES.filter((name) => settings.has(name))
+    const files = Object.fromEntries(given.map((name) => [name, readFileSync(`${settings.get(name)}`)]))
+    return { secureContext: createSecureContext(files), servername: settings.get('servername') }
+  } catch (error) {
+    throw new ConfigError(`the TLS files in the ${server} URL cannot be used: ${messageOf(error)}`)
+  }
+}
