@@ -1,0 +1,28 @@
+import { ConfigError } from '../errors.js'
+import { formatDuration, parseDuration } from '../units.js'
+
+// The config file's schema checks the same kinds of value. It is not used here because it takes long to load.
+
+/** `'48h'`, `'90s'`, or a number of seconds. */
+export type DurationInput = string | number
+
+/** The option in milliseconds, or `undefined` when it is not given. */
+export function durationOption(
+  name: string,
+  value: DurationInput | undefined,
+  leastMs: number,
+  mostMs: number,
+): number | undefined {
+  if (value === undefined) return undefined
+  const ms = parseDuration(value)
+  if (ms !== undefined && ms >= leastMs && ms <= mostMs) return ms
+  const range = `${formatDuration(leastMs)} to ${formatDuration(mostMs)}`
+  throw new ConfigError(`${name} must be a duration from ${range}, such as '90s', '48h' or a number of seconds`)
+}
+
+/** A misspelt option would otherwise leave its default in force without a word. */
+export function rejectUnknown(what: string, options: object, known: readonly string[]): void {
+  for (const name in options) {
+    if (!known.includes(name)) throw new ConfigError(`${what} has no option ${name}. It takes ${known.join(', ')}.`)
+  }
+}
