@@ -213,16 +213,16 @@ describe.skipIf(!etcdBinary)('etcd', () => {
     expect((await failureOf(`etcds://${address}?ca=${cert}`)).message).toMatch(/altnames/)
   })
 
-  test('a cluster goes on without the member that was in use', async () => {
+  test('a cluster goes on when the member in use freezes', async () => {
     const cluster = await startEtcdCluster()
     onTestFinished(async () => void (await cluster.stop()))
-    const store = await open(cluster.url, { timeoutMs: 6000 })
+    const store = await open(cluster.url, { timeoutMs: 4500 })
     expect((await findingOf(store, 'replicas'))?.level).toBe('ok')
     const first = await apply(store, change('a'))
-    await cluster.members[0].stop()
+    process.kill(cluster.members[0].pid(), 'SIGSTOP')
     const second = after(first)
     await until('a write', () => apply(store, second))
     expect(store.warnings.join()).toMatch(/moving to the etcd member/)
-    expect((await read(await open(cluster.url), 'a'))?.stamp).toBe(second.stamp)
+    expect((await read(await open(cluster.url, { timeoutMs: 6000 }), 'a'))?.stamp).toBe(second.stamp)
   })
 })

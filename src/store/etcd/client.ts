@@ -40,7 +40,9 @@ export class EtcdClient {
   constructor(settings: EtcdSettings, options: StoreOptions) {
     this.#settings = settings
     this.#options = options
-    const connect = { ...settings.tls, timeout: options.timeoutMs } as buildConnector.BuildOptions
+    // An abort does not reach a call that is still connecting, so connecting has its own limit.
+    const timeout = Math.ceil(options.timeoutMs / settings.origins.length)
+    const connect = { ...settings.tls, timeout } as buildConnector.BuildOptions
     this.#agent = new Agent({ connections: MAX_CONNECTIONS, connect })
   }
 
