@@ -7,6 +7,7 @@ import { ConfigError } from '../errors.js'
 import { catalogueOf } from '../gateway/routes.js'
 import { operatorOf } from '../gateway/runtime.js'
 import { DEFAULT_TENANT } from '../http/callers.js'
+import { keyOnPath } from '../http/path.js'
 import { CACHE_TTL_MS } from '../operations/cache.js'
 import { isOperationHash } from '../operations/identity.js'
 import { parseKey } from '../operations/key.js'
@@ -29,6 +30,7 @@ export interface ListFlags extends ScopeFlags {
 
 export interface TargetFlags extends ScopeFlags {
   readonly key?: string
+  readonly path?: string
 }
 
 export interface ResolveFlags extends TargetFlags {
@@ -149,7 +151,7 @@ async function find(
   const tenant = flags.tenant ?? DEFAULT_TENANT
   const routes = flags.route === undefined ? (await catalogueOf(config)).routes.map(({ id }) => id) : [flags.route]
   const found = await lookup.byKey(
-    key,
+    flags.path ? keyOnPath(flags.path, key) : key,
     routes.map((route) => ({ tenant, route })),
   )
   const [first, ...others] = found.filter((summary) => inScope(summary, flags))

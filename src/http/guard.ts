@@ -10,7 +10,7 @@ import { credentialsOf } from './credentials.js'
 import { deliver } from './deliver.js'
 import type { App, Inbound, Outbound } from './exchange.js'
 import { headerOf, OPERATION_HEADER, REPLAYED_HEADER, STATUS_HEADER, without } from './headers.js'
-import { concretePath, pathOf } from './path.js'
+import { keyOnPath } from './path.js'
 import { sendProblem } from './problem.js'
 import { type Protectable, recognize } from './recognize.js'
 import type { Report, Trace } from './report.js'
@@ -102,7 +102,7 @@ class Guarded implements Report {
     const { route, inbound } = this
     // Without a key the fingerprint takes its place, both as the name and as the salt.
     const name = key ?? fingerprint
-    const scoped = route.keyPerPath ? `${concretePath(pathOf(inbound.url))}\n${name}` : name
+    const scoped = route.keyPerPath ? keyOnPath(inbound.url, name) : name
     // A webhook's tokens and signatures change between deliveries, and the provider is the only caller.
     const who = route.webhook ? '' : principal ? `\n${principal}` : credentialsOf(inbound.headers, route.callerHeaders)
     const timeZone = headerOf(inbound.headers, 'time-zone')

@@ -27,6 +27,11 @@ export function concretePath(path: string): string {
   return `/${withoutDots(unescaped.split('/')).join('/')}`
 }
 
+/** The key that names an operation on a route whose keys count per path. */
+export function keyOnPath(url: string, key: string): string {
+  return `${concretePath(pathOf(url))}\n${key}`
+}
+
 /** The router reads these as syntax, so they are swapped for a stand-in, in patterns and paths alike. */
 export function routerText(segment: string): string {
   return segment.toLowerCase().replace(/[%?#;/*()]/g, '\u00a4')

@@ -1,4 +1,5 @@
 import { join } from 'node:path'
+import { openStore } from '../../src/store/open.js'
 import { scratchDir } from './processes.js'
 import { redisBinary, startRedis } from './redis.js'
 
@@ -11,3 +12,12 @@ export const SHARED_STORES = [
   },
   { name: 'Redis', missing: !redisBinary, start: () => startRedis() },
 ]
+
+/** Every id and head in a store, as text to search. */
+export async function storedBytes(url: string) {
+  const store = await openStore(url, { namespace: 'default', timeoutMs: 20_000, warn: () => {} })
+  let text = ''
+  for await (const page of store.scan('')) for (const { id, value } of page) text += id + value.toString('latin1')
+  await store.close()
+  return text
+}

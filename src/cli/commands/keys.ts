@@ -10,10 +10,9 @@ export function addKeysCommands(program: Command): void {
       .option('--route <id>', 'only this route')
       .option('--tenant <name>', 'only this tenant')
   const targeted = (name: string, description: string): Command =>
-    scoped(`${name} [key-or-hash]`, description).option(
-      '--key <key>',
-      'the raw key, or - to read it from standard input',
-    )
+    scoped(`${name} [key-or-hash]`, description)
+      .option('--key <key>', 'the raw key, or - to read it from standard input')
+      .option('--path <path>', "the request's path, on a route whose keys count per path, as webhooks' do")
 
   scoped('list', 'list operations')
     .addOption(
