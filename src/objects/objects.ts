@@ -1,0 +1,12 @@
+import type { ObjectStore } from '../operations/segments.js'
+
+/** An object store in which every name is `GROUP/LEAF`, and a group can be listed. */
+export interface Objects extends ObjectStore {
+  /** The whole names in a group, among them those of writes that were cut short. */
+  list(group: string): Promise<string[]>
+}
+
+/** The service did not answer, or failed on its side. Unlike a refusal, this can pass with no setting changed. */
+export class UnreachableError extends Error {
+  override readonly name: string = 'UnreachableError'
+}

@@ -1,0 +1,22 @@
+import type { TenantSettings } from '../config/fleet.js'
+
+export interface Limits {
+  readonly quota: TenantSettings['quota']
+  readonly rate: TenantSettings['rate']
+}
+
+/** A tenant's own limits where it has any, and otherwise those of every tenant. */
+export function limitsOf(settings: TenantSettings, tenant: string): Limits {
+  if (!Object.hasOwn(settings.overrides, tenant)) return settings
+  const own = settings.overrides[tenant]
+  return { quota: own?.quota ?? settings.quota, rate: own?.rate ?? settings.rate }
+}
+
+/** Stored bytes are counted only where some quota needs them. */
+export function hasQuota(settings: TenantSettings): boolean {
+  return settings.global_quota !== undefined || isSet(settings, 'quota')
+}
+
+export function isSet(settings: TenantSettings, limit: keyof Limits): boolean {
+  return [settings, ...Object.values(settings.overrides)].some((each) => each[limit] !== undefined)
+}

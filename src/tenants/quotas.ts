@@ -1,0 +1,117 @@
+import type { Cancel } from '../clock.js'
+import type { TenantSettings } from '../config/fleet.js'
+import { messageOf, type Refusal, refuse } from '../errors.js'
+import type { Records } from '../store/records.js'
+import { Account } from './account.js'
+import { EVERYONE, lotExpiry } from './ledger.js'
+import { limitsOf } from './limits.js'
+
+const TICK_MS = 250
+/** How long one instance may be unaware of what another has stored, and the other way round. */
+const SYNC_MS = 500
+/** With more active tenants than this allows, each waits longer for its turn and the store's load stays the same. */
+const MAX_SYNCS_PER_TICK = 125
+const IDLE_MS = 60_000
+/** Tenants that were active in one process in the last minute. */
+const MAX_ACCOUNTS = 200_000
+
+/** The storage quotas. Requests are judged from memory, and a timer keeps that in step with the store. */
+export class Quotas {
+  readonly #records: Records
+  readonly #settings: TenantSettings
+  readonly #warn: (message: string) => void
+  readonly #everyone: Account
+  /** In the order of their turns. */
+  readonly #accounts = new Map<string, Account>()
+  readonly #cancel: Cancel
+  #ticking: Promise<void> | undefined
+  #failing = false
+
+  constructor(records: Records, settings: TenantSettings, warn: (message: string) => void) {
+    this.#records = records
+    this.#settings = settings
+    this.#warn = warn
+    this.#everyone = new Account(records, EVERYONE, settings.global_quota?.bytes)
+    this.#cancel = records.clock.every(TICK_MS, () => {
+      this.#ticking ??= this.#sync(this.#due()).finally(() => {
+        this.#ticking = undefined
+      })
+    })
+  }
+
+  exhausted(tenant: string): boolean {
+    return Math.max(this.#everyone.roomAt, this.#accounts.get(tenant)?.roomAt ?? 0) > this.#records.clock.now()
+  }
+
+  /** It waits for the store only for a tenant that this process has not seen lately. */
+  check(tenant: string): Refusal | undefined | Promise<Refusal | undefined> {
+    if (this.#accounts.size >= MAX_ACCOUNTS && !this.#accounts.has(tenant)) return refuse('overloaded')
+    const account = this.#account(tenant)
+    if (account.known && this.#everyone.known) return this.#judge(account)
+    return Promise.all([account, this.#everyone].map((each) => each.known || each.sync())).then(
+      () => this.#judge(account),
+      (cause: unknown) => refuse('store_unavailable', { cause }),
+    )
+  }
+
+  charge(tenant: string, bytes: number, windowMs: number): void {
+    const expiresAt = lotExpiry(this.#records.clock.now(), windowMs)
+    this.#account(tenant).add(expiresAt, bytes)
+    this.#everyone.add(expiresAt, bytes)
+  }
+
+  /** Tells the store of what it has not heard yet. */
+  async close(): Promise<void> {
+    this.#cancel()
+    await this.#ticking
+    const owing = [this.#everyone, ...this.#accounts.values()].filter((account) => account.owes)
+    for (let at = 0; at < owing.length && (at === 0 || !this.#failing); at += MAX_SYNCS_PER_TICK) {
+      await this.#sync(owing.slice(at, at + MAX_SYNCS_PER_TICK))
+    }
+  }
+
+  #judge(account: Account): Refusal | undefined {
+    const retryAfterMs = Math.max(account.roomAt, this.#everyone.roomAt) - this.#records.clock.now()
+    if (retryAfterMs <= 0) return undefined
+    const whose = account.roomAt >= this.#everyone.roomAt ? "This tenant's" : 'The global'
+    const detail = `${whose} storage quota is used up until older answers expire. Retry later with the same key.`
+    return refuse('quota_exceeded', { detail, retryAfterMs })
+  }
+
+  #account(tenant: string): Account {
+    const now = this.#records.clock.now()
+    let account = this.#accounts.get(tenant)
+    if (!account) {
+      account = new Account(this.#records, tenant, limitsOf(this.#settings, tenant).quota?.bytes)
+      account.syncedAt = now
+      this.#accounts.set(tenant, account)
+    }
+    account.activeAt = now
+    return account
+  }
+
+  #due(): Account[] {
+    const now = this.#records.clock.now()
+    const due: Account[] = []
+    const isDue = (account: Account): boolean => Math.abs(now - account.syncedAt) >= SYNC_MS
+    if (isDue(this.#everyone)) due.push(this.#everyone)
+    for (const [tenant, account] of this.#accounts) {
+      if (due.length >= MAX_SYNCS_PER_TICK || !isDue(account)) break
+      this.#accounts.delete(tenant)
+      if (!account.owes && now - account.activeAt > IDLE_MS) continue
+      account.syncedAt = now
+      this.#accounts.set(tenant, account)
+      due.push(account)
+    }
+    if (due[0] === this.#everyone) this.#everyone.syncedAt = now
+    return due
+  }
+
+  async #sync(accounts: readonly Account[]): Promise<void> {
+    if (accounts.length === 0) return
+    const results = await Promise.allSettled(accounts.map((account) => account.sync()))
+    const failure = results.find((result) => result.status === 'rejected')
+    if (failure && !this.#failing) this.#warn(`Storage quotas are not up to date: ${messageOf(failure.reason)}`)
+    this.#failing = failure !== undefined
+  }
+}
