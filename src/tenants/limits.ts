@@ -1,8 +1,8 @@
 import type { TenantSettings } from '../config/fleet.js'
 
 export interface Limits {
-  readonly quota: TenantSettings['quota']
-  readonly rate: TenantSettings['rate']
+  readonly quota?: TenantSettings['quota']
+  readonly rate?: TenantSettings['rate']
 }
 
 /** A tenant's own limits where it has any, and otherwise those of every tenant. */
