@@ -1,7 +1,7 @@
 /** The arguments and replies of the jobs `swap` and `read` in store.lua, which describes them. */
 import { checkFormat, FormatError } from '../../errors.js'
 import { APPLIED, type Change, type Found, type Head, type Read, STAMP_LENGTH, type Swapped } from '../contract.js'
-import type { Argument } from './connection.js'
+import type { Argument } from './command.js'
 import type { KeyGroup } from './keys.js'
 
 export const FORMAT = 1

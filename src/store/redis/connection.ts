@@ -3,8 +3,6 @@ import { Command, Redis, ReplyError } from 'ioredis'
 import { ConfigError, messageOf } from '../../errors.js'
 import { type Address, formatAddress, type Login } from './url.js'
 
-export type Argument = string | Buffer
-
 /** The server answered with an error. `code` is its first word. */
 export class Refused extends Error {
   readonly code: string
@@ -24,6 +22,8 @@ export class Connection {
   readonly server: string
   /** Why the connection ended, once it has. */
   ended: Error | undefined
+  /** Whether it ended because the server stopped answering. */
+  silent = false
   readonly #redis: Redis
   readonly #login: Login
   readonly #timeoutMs: number
@@ -70,9 +70,13 @@ export class Connection {
   }
 
   /** Strings in the reply are Buffers. */
-  send(name: string, args: readonly Argument[]): Promise<unknown> {
+  send(name: string, args: readonly string[]): Promise<unknown> {
+    return this.submit(new Command(name, args as string[]))
+  }
+
+  submit(command: Command): Promise<unknown> {
     if (this.ended) return Promise.reject(this.ended)
-    return this.#watch(this.#redis.sendCommand(new Command(name, args as Argument[])) as Promise<unknown>)
+    return this.#watch(this.#redis.sendCommand(command) as Promise<unknown>)
   }
 
   /** Makes the commands of this tick leave in one write. */
@@ -116,8 +120,10 @@ export class Connection {
 
   #check(): void {
     const deadline = this.#deadlines[0]
-    if (deadline === undefined) this.#timer = undefined
-    else if (deadline > performance.now()) this.#timer = this.#checkIn(deadline - performance.now())
-    else this.end(`no answer within ${this.#timeoutMs} ms`)
+    this.#timer = undefined
+    if (deadline === undefined || this.ended) return
+    this.silent = deadline <= performance.now()
+    if (this.silent) this.end(`no answer within ${this.#timeoutMs} ms`)
+    else this.#timer = this.#checkIn(deadline - performance.now())
   }
 }

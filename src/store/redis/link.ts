@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { ConfigError, checkFormat, FormatError } from '../../errors.js'
 import { FORMAT, type ScriptCall } from './codec.js'
+import { ScriptCommand } from './command.js'
 import { Connection, Refused } from './connection.js'
 import { EVICTION_FIX, evictionProblem, type Info, readInfo } from './info.js'
 import type { KeyGroup } from './keys.js'
@@ -53,10 +54,10 @@ export class Link {
     const words = [SCRIPT_SHA, `${keys.length}`, ...keys, ...args]
     if (this.#settings.topology === 'cluster') this.connection.gather()
     try {
-      return await this.connection.send('evalsha', words)
+      return await this.connection.submit(new ScriptCommand('evalsha', words))
     } catch (error) {
       if (!(error instanceof Refused) || error.code !== 'NOSCRIPT') throw error
-      return this.connection.send('eval', words.with(0, SCRIPT))
+      return this.connection.submit(new ScriptCommand('eval', words.with(0, SCRIPT)))
     }
   }
 

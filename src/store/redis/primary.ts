@@ -13,14 +13,13 @@ const RECONNECT_PAUSE_MS = 50
 export class Primary {
   /** The key groups that it serves. */
   groups: readonly KeyGroup[] = []
-  /** Why the last attempt to connect failed, until one succeeds. */
-  failure: unknown
   readonly #located: Located
   readonly #settings: RedisSettings
   readonly #options: StoreOptions
   #link: Link | undefined
   #newest: Link | undefined
   #connecting: Promise<Link> | undefined
+  #refusal: unknown
   #inspecting = false
   #closed = false
   #reported: string | undefined
@@ -34,6 +33,12 @@ export class Primary {
   /** The link, while it is up. */
   get link(): Link | undefined {
     return this.#link?.connection.ended ? undefined : this.#link
+  }
+
+  /** Why the server is taken to be down, until a new link is up. A connection that was merely closed is no reason. */
+  get failure(): unknown {
+    const last = this.#link?.connection
+    return this.#refusal ?? (last?.silent ? last.ended : undefined)
   }
 
   connect(): Promise<Link> {
@@ -66,7 +71,7 @@ export class Primary {
   }
 
   async #open(): Promise<Link> {
-    if (this.failure) await sleep(RECONNECT_PAUSE_MS)
+    if (this.#refusal) await sleep(RECONNECT_PAUSE_MS)
     if (this.#closed) throw new Error('the connection to Redis has been closed')
     const link = new Link(this.#located, this.#settings, this.#options.timeoutMs)
     this.#newest = link
@@ -74,10 +79,10 @@ export class Primary {
       await link.open(this.groups)
     } catch (error) {
       link.connection.end(messageOf(error))
-      this.failure = error
+      this.#refusal = error
       throw error
     }
-    this.failure = undefined
+    this.#refusal = undefined
     this.#link = link
     return link
   }

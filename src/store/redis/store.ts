@@ -10,7 +10,7 @@ import type { Router } from './router.js'
 /** Small batches let Node and Redis work at the same time. */
 const SINGLE_BATCHING: Batching = { flushAt: 16, maxCalls: 256, maxInFlight: 16 }
 /** A batch is split between the hash tags, so it has to be larger to be worth as much. */
-const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 16 }
+const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 4 }
 /** Lua passes at most 8,000 values to one command. */
 const MAX_ITEMS_PER_SCRIPT = 1024
 /** Keys that one SCAN looks at, and heads, which can be large, in one page. */
@@ -160,8 +160,8 @@ async function swap(link: Link, group: KeyGroup, changes: readonly Change[]): Pr
 }
 
 /**
- * Whether the caller may conclude that something is stored, which must then hold through a failover: an event whose
- * mark is occupied, or an owner's answer that its retry finds. A create that meets a record, as replays do, waits for nothing.
+ * Whether the caller may conclude that something is stored, which must then hold through a failover. That includes an
+ * event whose mark is occupied, and an answer that its owner finds on a retry. A replay waits for nothing.
  */
 function provesWrite(change: Change, result: Swapped | Error): boolean {
   if (result instanceof Error) return false
