@@ -94,6 +94,10 @@ describe.skipIf(!redisBinary)('on a Redis Cluster', () => {
     const changes = Array.from({ length: 60 }, () => create())
     const results = await Promise.all(changes.map((change) => records.swap(change).catch(() => 'failed')))
     expect(results).toEqual(changes.map(({ id }) => (shardOf(id) === 1 ? 'failed' : APPLIED)))
+    // Once the shard is known to be silent, no batch waits out its share of the timeout again.
+    const start = performance.now()
+    await store.swap(changes)
+    expect(performance.now() - start).toBeLessThan(2000)
     await untilWritable(store)
     frozen.resume()
     await until('the old primary to step down', async () => (await frozen.command('ROLE'))[0] === 'slave')
