@@ -81,6 +81,11 @@ export const PROBLEMS = {
     retry: true,
     detail: 'The idempotency store is not available. Retry with the same key.',
   },
+  auth_unavailable: {
+    status: 503,
+    retry: true,
+    detail: 'The authentication service is not available, and nothing has run. Retry with the same key.',
+  },
   draining: { status: 503, retry: true, detail: 'This instance is shutting down. Retry with the same key.' },
   overloaded: { status: 503, retry: true, detail: 'This instance is at its limit. Retry with the same key.' },
 } as const satisfies Record<string, Problem>
@@ -102,6 +107,10 @@ export interface Refusal {
   /** The hash of the operation concerned, for `onceward keys`. */
   readonly operation?: string | undefined
   readonly violations?: readonly Violation[] | undefined
+  /** Another service's own refusal, which an HTTP client gets as it is. */
+  readonly relayed?: { readonly status: number; readonly headers: readonly string[]; readonly body: Buffer } | undefined
+  /** The operation is known to have run, so not even a route that fails open may pass the request on. */
+  readonly ran?: boolean | undefined
   /** For the log and for library callers. It is never sent to a remote client. */
   readonly cause?: unknown
 }

@@ -11,7 +11,7 @@ import { keyOnPath } from '../http/path.js'
 import { CACHE_TTL_MS } from '../operations/cache.js'
 import { isOperationHash } from '../operations/identity.js'
 import { parseKey } from '../operations/key.js'
-import { type ListedState, Lookup, type Summary } from '../operations/lookup.js'
+import { type ListedState, Lookup, type Scope, type Summary } from '../operations/lookup.js'
 import type { Operator, Resolution } from '../operations/operator.js'
 import type { Records } from '../store/records.js'
 import { withStore } from './deployment.js'
@@ -136,6 +136,20 @@ function inScope(summary: Summary, { route, tenant }: ScopeFlags): boolean {
   return (route === undefined || summary.route === route) && (tenant === undefined || summary.tenant === tenant)
 }
 
+/** The raw key that a command was given, and the scopes in which it is likely to be. */
+export async function rawKeyOf(
+  config: Config,
+  target: string | undefined,
+  flags: TargetFlags,
+): Promise<{ key: string; scopes: Scope[] }> {
+  const raw = flags.key === '-' ? await text(process.stdin) : (flags.key ?? target)
+  const key = parseKey(raw ?? '', 'provider')
+  if (typeof key !== 'string') throw new ConfigError("Name the operation by its hash, or by the client's raw key.")
+  const tenant = flags.tenant ?? DEFAULT_TENANT
+  const routes = flags.route === undefined ? (await catalogueOf(config)).routes.map(({ id }) => id) : [flags.route]
+  return { key: flags.path ? keyOnPath(flags.path, key) : key, scopes: routes.map((route) => ({ tenant, route })) }
+}
+
 async function find(
   records: Records,
   config: Config,
@@ -145,17 +159,11 @@ async function find(
   const lookup = new Lookup(records, config.store.namespace)
   const byHash = target !== undefined && isOperationHash(target) ? await lookup.byHash(target) : undefined
   if (byHash) return byHash
-  const raw = flags.key === '-' ? await text(process.stdin) : (flags.key ?? target)
-  const key = parseKey(raw ?? '', 'provider')
-  if (typeof key !== 'string') throw new ConfigError("Name the operation by its hash, or by the client's raw key.")
-  const tenant = flags.tenant ?? DEFAULT_TENANT
-  const routes = flags.route === undefined ? (await catalogueOf(config)).routes.map(({ id }) => id) : [flags.route]
-  const found = await lookup.byKey(
-    flags.path ? keyOnPath(flags.path, key) : key,
-    routes.map((route) => ({ tenant, route })),
-  )
+  const { key, scopes } = await rawKeyOf(config, target, flags)
+  const found = await lookup.byKey(key, scopes)
   const [first, ...others] = found.filter((summary) => inScope(summary, flags))
-  if (!first) throw new Error(`No operation in ${records.store.name} has that key or hash. It may have expired.`)
+  const hint = config.store.archive ? ' For one in the archive, use `onceward archive`.' : ''
+  if (!first) throw new Error(`No operation in ${records.store.name} has that key or hash. It may have expired.${hint}`)
   if (others.length === 0) return first
   const lines = [first, ...others].map(({ hash, route, tenant }) =>
     printable(`  ${hash}  route ${route}, tenant ${tenant}`),

@@ -2,6 +2,7 @@
 import { Command, CommanderError } from 'commander'
 import { ConfigError, messageOf } from '../errors.js'
 import { VERSION } from '../version.js'
+import { addArchiveCommands } from './commands/archive.js'
 import { addKeysCommands } from './commands/keys.js'
 import { addSetupCommands } from './commands/setup.js'
 
@@ -10,7 +11,7 @@ const program = new Command('onceward')
   .description('An idempotency gateway: each operation runs at most once, and every duplicate gets the first answer.')
   .version(VERSION)
   .exitOverride()
-for (const add of [addSetupCommands, addKeysCommands]) add(program)
+for (const add of [addSetupCommands, addKeysCommands, addArchiveCommands]) add(program)
 
 // `onceward keys list | head` closes the pipe early, and that is no failure.
 process.stdout.on('error', () => {})

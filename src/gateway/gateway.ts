@@ -1,9 +1,9 @@
 import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
-import { identifyByHeaders } from '../http/callers.js'
 import type { Report } from '../http/report.js'
 import { SdkRetries } from '../http/sdk-retries.js'
 import type { Log } from '../telemetry/log.js'
+import { identifyCallers } from '../tenants/forward-auth.js'
 import { Front } from './front.js'
 import { listen } from './listener.js'
 import { catalogueOf } from './routes.js'
@@ -37,7 +37,7 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
 
     const sdkRetries = gateway.sdk_retries.enabled ? new SdkRetries(engine, gateway.sdk_retries.window.ms) : undefined
     closers.push(() => sdkRetries?.settled())
-    const identify = identifyByHeaders(upstream.forwarding.trusted, tenants.header, tenants.principal_header)
+    const identify = identifyCallers(tenants, upstream.forwarding.trusted, warn)
     const report = ({ route, operation, refusal }: Report): void => {
       if (refusal?.cause) log.warn({ route: route.id, operation, code: refusal.code }, messageOf(refusal.cause))
     }

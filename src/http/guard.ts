@@ -148,7 +148,8 @@ class Guarded implements Report {
         return this.#deliver('replayed', { kind: 'whole', meta, body: NO_BODY }, [])
       return this.#deliver('replayed', verdict.answer, restoreHeaders(meta, this.#key))
     }
-    if (verdict.code !== 'store_unavailable' || !route.failsOpen || !unsentBody) return this.#refuse(verdict)
+    if (verdict.code !== 'store_unavailable' || verdict.ran || !route.failsOpen || !unsentBody)
+      return this.#refuse(verdict)
     this.outcome = 'unprotected'
     this.refusal = verdict
     this.#app.pass({ body: unsentBody, unprotected: true })
@@ -164,7 +165,8 @@ class Guarded implements Report {
 
   #refuse(refusal: Refusal): void {
     this.refusal = refusal
-    this.status = refusal.code === 'body_mismatch' ? this.route.mismatchStatus : PROBLEMS[refusal.code].status
+    const usual = refusal.relayed?.status ?? PROBLEMS[refusal.code].status
+    this.status = refusal.code === 'body_mismatch' ? this.route.mismatchStatus : usual
     sendProblem(this.#outbound, refusal, this.status)
   }
 }

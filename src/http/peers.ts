@@ -18,12 +18,12 @@ export function isLoopback(address: string): boolean {
 
 /** The peers whose forwarding and tenant headers count. */
 export class TrustedProxies {
+  readonly none: boolean
   readonly #ranges = new BlockList()
-  readonly #none: boolean
   readonly #verdicts = new LRUCache<string, boolean>({ max: 10_000 })
 
   constructor(ranges: readonly string[]) {
-    this.#none = ranges.length === 0
+    this.none = ranges.length === 0
     for (const range of ranges) {
       const [address = '', bits] = range.split('/')
       const family = isIP(address) === 4 ? 'ipv4' : 'ipv6'
@@ -33,7 +33,7 @@ export class TrustedProxies {
   }
 
   has(peer: string | undefined): boolean {
-    if (this.#none || peer === undefined) return false
+    if (this.none || peer === undefined) return false
     let verdict = this.#verdicts.get(peer)
     if (verdict === undefined) {
       verdict = this.#ranges.check(peer, isIP(peer) === 4 ? 'ipv4' : 'ipv6')

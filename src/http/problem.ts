@@ -11,7 +11,8 @@ export interface Problem {
 
 /** A refusal as `application/problem+json`. */
 export function problemOf(refusal: Refusal, status: number = PROBLEMS[refusal.code].status): Problem {
-  const { code, detail, operation, violations, retryAfterMs } = refusal
+  const { code, detail, operation, violations, retryAfterMs, relayed } = refusal
+  if (relayed) return { ...relayed, headers: [...relayed.headers] }
   const headers = ['content-type', 'application/problem+json', 'cache-control', 'no-store']
   if (!PROBLEMS[code].retry) headers.push(...NO_RETRY)
   else headers.push('retry-after', String(Math.max(1, Math.ceil((retryAfterMs ?? 0) / 1000))))

@@ -51,6 +51,7 @@ export class Admission {
     const attempt = this.#attempt
     const { hash } = attempt
     const deadline = this.#askedAt + attempt.terms.waitMs
+    let ran = false
     try {
       if (backlog.owes(hash)) await backlog.settle(hash)
       if (!this.#mayClaim || budget?.exhausted(attempt.tenant)) this.#heard(await records.read(recordId(hash)))
@@ -61,6 +62,7 @@ export class Admission {
         const decision = decide(record, cached ? 0 : (head?.ageMs ?? 0), attempt)
         if (decision.kind === 'refuse') return refuse(decision.code, { operation: hash })
         if (decision.kind === 'replay') {
+          ran = true
           const answer = cached?.answer ?? this.#open(decision.record)
           return { kind: 'replay', answer: answer instanceof Promise ? await answer : answer }
         }
@@ -84,7 +86,7 @@ export class Admission {
     } catch (cause) {
       if (cause instanceof OncewardError) return cause.refusal
       if (!(cause instanceof FormatError)) {
-        return refuse('store_unavailable', { operation: hash, retryAfterMs: RETRY_AFTER_MS, cause })
+        return refuse('store_unavailable', { operation: hash, retryAfterMs: RETRY_AFTER_MS, ran, cause })
       }
       // A record that cannot be read may stand for an effect, so this is not a failure that a route may fail open on.
       this.#context.observe({ kind: 'damaged', attempt })

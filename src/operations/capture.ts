@@ -1,5 +1,6 @@
 import { createHash, type Hash } from 'node:crypto'
 import type { Cancel } from '../clock.js'
+import { messageOf } from '../errors.js'
 import type { Stream } from './answer.js'
 import { unfinishedTtlMs } from './commit.js'
 import type { Context } from './context.js'
@@ -33,7 +34,7 @@ export class Capture {
   readonly #answer: string
   readonly #spool = new Spool()
   readonly #hash: Hash = createHash('sha256')
-  #keeping = true
+  #keeping: boolean
   #segments = 0
   #savedBytes = 0
   #saveAt = 0
@@ -48,6 +49,7 @@ export class Capture {
     this.#lease = lease
     this.#source = source
     this.#answer = answerName(lease.hash, lease.binding.owner)
+    this.#keeping = (source.length ?? 0) <= context.maxAnswerBytes
   }
 
   /** Reads the source to its end. Rejects when the source does. */
@@ -125,7 +127,10 @@ export class Capture {
         this.#segments++
         spool.trim(end)
       }
-    } catch {
+    } catch (error) {
+      if (this.#saveAt === 0) {
+        this.#context.warn(`The answer of operation ${this.#lease.hash} cannot be saved: ${messageOf(error)}`)
+      }
       this.#saveAt = clock.now() + SAVE_RETRY_MS
     }
     if (spool.end - spool.start > MAX_UNSAVED_BYTES) this.#keeping = false

@@ -56,7 +56,9 @@ export async function commit(
 async function saveSegments(context: Context, hold: Hold, rest: Buffer, firstIndex: number): Promise<number> {
   const { segments } = context
   const answer = answerName(hold.hash, hold.binding.owner)
-  const ttlMs = hold.binding.ttlMs + context.holdMs + SEGMENT_MARGIN_MS
+  // The archive takes a record only after its grace.
+  const heldMs = context.holdMs && hold.binding.graceMs + context.holdMs
+  const ttlMs = hold.binding.ttlMs + heldMs + SEGMENT_MARGIN_MS
   let storedBytes = 0
   for (let at = 0; at < rest.length; at += SEGMENT_BYTES) {
     const bytes = rest.subarray(at, at + SEGMENT_BYTES)

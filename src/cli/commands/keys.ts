@@ -2,6 +2,12 @@ import { type Command, Option } from 'commander'
 import type { ListFlags, ResolveFlags, TargetFlags } from '../keys.js'
 import { countArgument, withData } from '../options.js'
 
+export function withTarget(command: Command): Command {
+  return command
+    .option('--key <key>', 'the raw key, or - to read it from standard input')
+    .option('--path <path>', "the request's path, on a route whose keys count per path, as webhooks' do")
+}
+
 export function addKeysCommands(program: Command): void {
   const keys = program.command('keys').description('find and settle operations')
   const work = (): Promise<typeof import('../keys.js')> => import('../keys.js')
@@ -10,9 +16,7 @@ export function addKeysCommands(program: Command): void {
       .option('--route <id>', 'only this route')
       .option('--tenant <name>', 'only this tenant')
   const targeted = (name: string, description: string): Command =>
-    scoped(`${name} [key-or-hash]`, description)
-      .option('--key <key>', 'the raw key, or - to read it from standard input')
-      .option('--path <path>', "the request's path, on a route whose keys count per path, as webhooks' do")
+    withTarget(scoped(`${name} [key-or-hash]`, description))
 
   scoped('list', 'list operations')
     .addOption(
