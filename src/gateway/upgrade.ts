@@ -8,7 +8,7 @@ import { problemOf } from '../http/problem.js'
 import { upstreamHeaders } from './forwarding.js'
 import type { Upstream } from './upstream.js'
 
-const HANDSHAKE_TIMEOUT_MS = 30_000
+export const HANDSHAKE_TIMEOUT_MS = 30_000
 
 /** Takes over a connection that asks to switch protocol. `head` is what the client sent after its request. */
 export type UpgradeHandler = (request: IncomingMessage, socket: Duplex, head: Buffer) => void

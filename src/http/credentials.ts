@@ -4,7 +4,7 @@ import { headerOf } from './headers.js'
 
 // By shape and not by list: a credential that went unnoticed would let one user read another's answer.
 const CREDENTIAL =
-  /(^|[-_])(authorization|auth|api[-_]?key|(access|subscription|consumer|client|app|functions)[-_]key|token|secret|password|jwt|credentials?|session|session[-_]id)$|^(stripe-(account|context)|openai-(organization|project))$/
+  /(^|[-_])(authorization|auth|api[-_]?key|(access|subscription|consumer|client|app|functions)[-_]key|token|secret|password|jwt|credentials?|session|session[-_]id)$|(forwarded|remote|auth-request|user|claim)-(user|username|email|login)$|^(stripe-(account|context)|openai-(organization|project))$/
 // These change between the attempts of one caller, and prove nothing alone.
 const PER_ATTEMPT = /[cx]srf|^proxy-|idempotency|(page|continuation|next)-token/
 

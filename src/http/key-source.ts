@@ -39,7 +39,7 @@ export function readKey(rule: KeyRule, inbound: Inbound, content: Content): stri
   for (const source of rule.sources) {
     const raw = source.kind === 'header' ? fromHeader(source.name, inbound) : fromJson(source, content)
     // Provider ids come from protocols that take an empty one for none.
-    if (raw === undefined || (raw === '' && rule.profile === 'provider')) {
+    if (raw === undefined || (rule.profile === 'provider' && typeof raw === 'string' && !raw.trim())) {
       if (rule.combine === 'join') return undefined
       continue
     }

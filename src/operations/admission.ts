@@ -78,6 +78,7 @@ export class Admission {
           const live = progress && head.ageMs < decision.record.leaseMs
           if (live) return { kind: 'replay', answer: followLive(this.#context, attempt, head, progress) }
           if (now >= deadline) return this.#stillRunning()
+          attempt.waiting?.()
           this.#vigil ??= new Vigil(this.#context, attempt)
           this.#head = await this.#vigil.next(head, decision.record, deadline - now)
           this.#askedAt = clock.now()

@@ -32,6 +32,8 @@ export interface Attempt {
   readonly timeZone?: string | undefined
   /** Whether the client has left. A duplicate with no client stops waiting. */
   readonly gone?: (() => boolean) | undefined
+  /** Called, perhaps repeatedly, when the attempt turns out to be a duplicate that has to wait. */
+  readonly waiting?: (() => void) | undefined
 }
 
 /** What a record keeps of the attempt that claimed it. Duplicates are compared with it. */
