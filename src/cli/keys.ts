@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Config } from '../config/schema.js'
 import { ConfigError } from '../errors.js'
-import { catalogueOf } from '../gateway/routes.js'
+import { routeIdsOf } from '../gateway/routes.js'
 import { operatorOf } from '../gateway/runtime.js'
 import { DEFAULT_TENANT } from '../http/callers.js'
 import { keyOnPath } from '../http/path.js'
@@ -146,7 +146,7 @@ export async function rawKeyOf(
   const key = parseKey(raw ?? '', 'provider')
   if (typeof key !== 'string') throw new ConfigError("Name the operation by its hash, or by the client's raw key.")
   const tenant = flags.tenant ?? DEFAULT_TENANT
-  const routes = flags.route === undefined ? (await catalogueOf(config)).routes.map(({ id }) => id) : [flags.route]
+  const routes = flags.route === undefined ? await routeIdsOf(config) : [flags.route]
   return { key: flags.path ? keyOnPath(flags.path, key) : key, scopes: routes.map((route) => ({ tenant, route })) }
 }
 

@@ -42,13 +42,16 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
       if (refusal?.cause) log.warn({ route: route.id, operation, code: refusal.code }, messageOf(refusal.cause))
     }
     const guard = { engine, catalogue, identify, sdkRetries, report }
-    const front = new Front({ guard, upstream, endpoints: [], upgrade: tunnelTo(upstream), log })
+    const relaying = { engine, upstream, identify, inbox: undefined, log }
+    const relay = gateway.preset === 'openclaw' ? new (await import('./relay.js')).Relay(config, relaying) : undefined
+    const front = new Front({ guard, upstream, endpoints: [], upgrade: relay?.upgrade ?? tunnelTo(upstream), log })
     closers.push(() => front.close())
     const url = await listen(front.server, gateway.listen, '--listen')
     log.info({ url, upstream: upstream.url.href, store: records.store.name }, `Onceward is listening on ${url}`)
 
     const stop = async (): Promise<void> => {
-      await front.drain()
+      const drained = front.drain()
+      await (relay?.drain(drained) ?? drained)
       await engine.idle()
       await close()
     }

@@ -6,6 +6,7 @@ import { type Dispatcher, Pool } from 'undici'
 import type { Config } from '../config/schema.js'
 import { ConfigError, messageOf } from '../errors.js'
 import { TrustedProxies } from '../http/peers.js'
+import { USER_HEADERS } from '../openclaw/routes.js'
 import type { ForwardingOptions } from './forwarding.js'
 
 /** A host that has not accepted a connection by now is down. Nothing has been sent, so the key is freed. */
@@ -39,6 +40,7 @@ export class Upstream {
       gateway.preserve_host ??
       (gateway.preset === 'openclaw' || (url.protocol === 'http:' && (byAddress || url.hostname === 'localhost')))
     const trustedOnly = [tenants.header, tenants.principal_header].filter((name) => name !== undefined)
+    if (gateway.preset === 'openclaw') trustedOnly.push(...USER_HEADERS)
     this.url = url
     this.timeoutMs = gateway.upstream_timeout.ms
     this.forwarding = { trusted: new TrustedProxies(gateway.trusted_proxies), trustedOnly, preserveHost }
