@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { ConfigError } from '../errors.js'
 import { formatDuration, parseDuration } from '../units.js'
 
@@ -5,6 +6,9 @@ import { formatDuration, parseDuration } from '../units.js'
 
 /** `'48h'`, `'90s'`, or a number of seconds. */
 export type DurationInput = string | number
+
+/** A call passes its durations every time, and parsing one costs about as much as the rest of a replay. */
+const parsed = new LRUCache<DurationInput, number>({ max: 100 })
 
 /** The option in milliseconds, or `undefined` when it is not given. */
 export function durationOption(
@@ -14,7 +18,8 @@ export function durationOption(
   mostMs: number,
 ): number | undefined {
   if (value === undefined) return undefined
-  const ms = parseDuration(value)
+  if (!parsed.has(value)) parsed.set(value, parseDuration(value))
+  const ms = parsed.get(value)
   if (ms !== undefined && ms >= leastMs && ms <= mostMs) return ms
   const range = `${formatDuration(leastMs)} to ${formatDuration(mostMs)}`
   throw new ConfigError(`${name} must be a duration from ${range}, such as '90s', '48h' or a number of seconds`)

@@ -1,0 +1,6 @@
+export { ConfigError, type ErrorCode, OncewardError, type Refusal } from './errors.js'
+export type { Call } from './library/call.js'
+export { createOnceward, type Onceward, type Operation } from './library/onceward.js'
+export type { OpenOptions as OncewardOptions } from './library/open.js'
+export { UnstorableValueError } from './library/outcome.js'
+export type { Change, Found, Head, Part, Read, Scanned, Store, StoreOptions, Swapped } from './store/contract.js'

@@ -1,0 +1,96 @@
+import { ConfigError, OncewardError, refuse } from '../errors.js'
+import { callerNamed } from '../http/callers.js'
+import type { Engine } from '../operations/engine.js'
+import { callerDigest } from '../operations/identity.js'
+import { parseKey } from '../operations/key.js'
+import { type Attempt, DEFAULT_TERMS, type Terms } from '../operations/record.js'
+import { fingerprintOf } from './input.js'
+import { type DurationInput, durationOption, rejectUnknown } from './options.js'
+
+export interface Call {
+  /** The kind of operation. One key under two routes is two operations. */
+  readonly route: string
+  readonly key: string
+  /** What the operation is asked to do. A duplicate with another input is refused. */
+  readonly input?: unknown
+  /** Tenants have separate keys. */
+  readonly tenant?: string | undefined
+  /** Who is asking. A duplicate from anybody else is refused. */
+  readonly principal?: string | undefined
+  /** `strict` takes 22 to 128 characters, and `compatible` 1 to 255. */
+  readonly keyProfile?: 'strict' | 'compatible' | undefined
+  /** How long the outcome is replayed. */
+  readonly ttl?: DurationInput | undefined
+  /** After `ttl`, how long the key is refused as expired before it is new again. */
+  readonly expiredGrace?: DurationInput | undefined
+  /** How long a duplicate waits for the first outcome. */
+  readonly wait?: DurationInput | undefined
+  readonly schemaVersion?: string | number | undefined
+  /** `retry` runs the function again after a crash. It is only for a function that is itself idempotent. */
+  readonly onInDoubt?: 'refuse' | 'retry' | undefined
+}
+
+const FIELDS: readonly (keyof Call)[] = [
+  'route',
+  'key',
+  'input',
+  'tenant',
+  'principal',
+  'keyProfile',
+  'ttl',
+  'expiredGrace',
+  'wait',
+  'schemaVersion',
+  'onInDoubt',
+]
+const DAY_MS = 86_400_000
+
+/** Throws a `ConfigError` for a mistake in the program, and an `OncewardError` for a bad key or input. */
+export function attemptOf(engine: Engine, call: Call): Attempt {
+  rejectUnknown('run', call, FIELDS)
+  const terms = termsOf(call)
+  if (call.key === undefined || call.key === null) {
+    throw new OncewardError(refuse('key_missing', { detail: 'The call has no key. Pass one UUID per operation.' }))
+  }
+  const key =
+    typeof call.key === 'string'
+      ? parseKey(call.key, choice('keyProfile', call.keyProfile, 'strict', 'compatible'))
+      : refuse('key_invalid', { detail: `The key must be a string, and it is a ${typeof call.key}.` })
+  if (typeof key !== 'string') throw new OncewardError(key)
+  const caller = callerNamed(nameOf('tenant', call.tenant), nameOf('principal', call.principal))
+  if ('kind' in caller) throw new OncewardError(caller)
+  return {
+    hash: engine.hash(caller.tenant, terms.route, key),
+    tenant: caller.tenant,
+    caller: callerDigest(key, caller.principal ?? ''),
+    fingerprint: fingerprintOf(call.input),
+    terms,
+  }
+}
+
+/** An object is refused because every one of them would read as the same name. */
+export function nameOf(option: string, value: unknown): string | undefined {
+  if (value === undefined || value === null) return undefined
+  if (typeof value === 'string' || typeof value === 'number' || typeof value === 'bigint') return String(value)
+  throw new ConfigError(`${option} must be a string or a number`)
+}
+
+function termsOf(call: Call): Terms {
+  const { route } = call
+  if (typeof route !== 'string' || route === '' || route.length > 128) {
+    throw new ConfigError("route must be a name of 1 to 128 characters, such as 'charge'")
+  }
+  return {
+    route,
+    schemaVersion: nameOf('schemaVersion', call.schemaVersion) ?? DEFAULT_TERMS.schemaVersion,
+    ttlMs: durationOption('ttl', call.ttl, 1000, 365 * DAY_MS) ?? DEFAULT_TERMS.ttlMs,
+    graceMs: durationOption('expiredGrace', call.expiredGrace, 0, 365 * DAY_MS) ?? DEFAULT_TERMS.graceMs,
+    onInDoubt: choice('onInDoubt', call.onInDoubt, 'refuse', 'retry'),
+    waitMs: durationOption('wait', call.wait, 0, DAY_MS) ?? DEFAULT_TERMS.waitMs,
+  }
+}
+
+function choice<Choice extends string>(name: string, value: Choice | undefined, usual: Choice, other: Choice): Choice {
+  if (value === undefined || value === usual || value === other) return value ?? usual
+  throw new ConfigError(`${name} must be '${usual}' or '${other}'`)
+}
