@@ -1,0 +1,82 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Outbound } from '../../http/exchange.js'
+import { pairsOf, withEarlier } from '../headers.js'
+
+const BODILESS = new Set([204, 205, 304])
+/** @hono/node-server takes a failure of its first reads for the body's end. It reads them within one timer tick. */
+const FAILURE_DELAY_MS = 10
+
+/** Turns the guard's answer into a fetch `Response`. */
+export class FetchOutbound implements Outbound {
+  /** The headers that earlier middleware has set. */
+  earlier: () => string[]
+  readonly #request: Request
+  readonly #respond: (response: Response) => void
+  #onClose: ((delivered: boolean) => void) | undefined
+
+  constructor(request: Request, earlier: () => string[], respond: (response: Response) => void) {
+    this.#request = request
+    this.earlier = earlier
+    this.#respond = respond
+  }
+
+  get gone(): boolean {
+    return this.#request.signal.aborted
+  }
+
+  onClose(listener: (delivered: boolean) => void): void {
+    this.#onClose = listener
+    this.#whenGone(() => this.#closed(false))
+  }
+
+  send(status: number, headers: string[], body: Buffer): void {
+    if (!BODILESS.has(status)) headers.push('content-length', String(body.length))
+    this.#answer(status, headers, body as Uint8Array<ArrayBuffer>)
+    this.#closed(true)
+  }
+
+  /** Resolves when the stream has been read, has failed or has lost its reader. */
+  stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
+    return new Promise((resolve) => {
+      const iterator = chunks[Symbol.asyncIterator]()
+      const read = (): Promise<IteratorResult<Buffer> | Error> =>
+        iterator.next().catch((cause: unknown) => new Error('The answer was cut short.', { cause }))
+      // The first read starts now: an iterator that never started cannot be told that its reader has left.
+      let first: ReturnType<typeof read> | undefined = read()
+      const end = (delivered: boolean): void => {
+        if (!delivered) iterator.return?.().catch(() => {})
+        this.#closed(delivered)
+        resolve()
+      }
+      const pull = async (controller: ReadableStreamDefaultController<Buffer>): Promise<void> => {
+        const next = await (first ?? read())
+        first = undefined
+        if (next instanceof Error || this.gone) {
+          end(false)
+          controller.error(await sleep(FAILURE_DELAY_MS, next instanceof Error ? next : this.#request.signal.reason))
+        } else if (next.done) {
+          end(true)
+          controller.close()
+        } else controller.enqueue(next.value)
+      }
+      this.#whenGone(() => end(false))
+      this.#answer(status, headers, new ReadableStream({ pull, cancel: (): void => end(false) }, { highWaterMark: 0 }))
+      if (BODILESS.has(status)) end(false)
+    })
+  }
+
+  #answer(status: number, list: string[], body: BodyInit): void {
+    const headers = new Headers(pairsOf(withEarlier(this.earlier(), list)))
+    this.#respond(new Response(BODILESS.has(status) ? null : body, { status, headers }))
+  }
+
+  #whenGone(listener: () => void): void {
+    if (this.gone) listener()
+    else this.#request.signal.addEventListener('abort', listener, { once: true })
+  }
+
+  #closed(delivered: boolean): void {
+    this.#onClose?.(delivered)
+    this.#onClose = undefined
+  }
+}

@@ -1,0 +1,50 @@
+import { Collector } from '../../http/collector.js'
+import type { Reply } from '../../http/exchange.js'
+import type { Gate } from '../gate.js'
+
+/** Reads a handler's `Response` into a `Reply`, within the handler's time. `headersOf` picks the headers to keep. */
+export function replyFrom(
+  gate: Pick<Gate<never>, 'deadline'>,
+  handle: () => Promise<Response>,
+  headersOf: (response: Response) => string[],
+): Promise<Reply> {
+  let resume: (() => void) | undefined
+  let reader: ReadableStreamDefaultReader<Uint8Array> | undefined
+  let failed = false
+  const collector = new Collector(() => resume?.())
+  const fail = (error: unknown): void => {
+    failed = true
+    collector.fail(error instanceof Error ? error : new Error(String(error)), true)
+    reader?.cancel(error).catch(() => {})
+  }
+  const collect = async (): Promise<void> => {
+    const response = await handle()
+    if (failed) return response.body?.cancel()
+    reader = response.body?.getReader()
+    const read = async (): Promise<Uint8Array | undefined> => (await reader?.read())?.value
+    // A `Response` does not say whether its body is whole. One that ends at once is: it takes one write to the store.
+    const moment = new Promise<null>((resolve) => setImmediate(resolve, null))
+    let pending = read()
+    const first = await Promise.race([pending, moment])
+    if (first) pending = read()
+    const whole = first === undefined || (first !== null && (await Promise.race([pending, moment])) === undefined)
+    collector.start(response.status, headersOf(response))
+    if (first) collector.data(bufferOf(first))
+    for (let chunk = whole ? undefined : await pending; chunk && !failed; chunk = await read()) {
+      if (collector.data(bufferOf(chunk))) continue
+      await new Promise<void>((resolve) => {
+        resume = resolve
+      })
+    }
+    if (!failed) collector.end()
+  }
+  const deadline = gate.deadline(fail)
+  collect()
+    .catch(fail)
+    .finally(() => clearTimeout(deadline))
+  return collector.reply
+}
+
+function bufferOf({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, byteLength)
+}

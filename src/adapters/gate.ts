@@ -1,0 +1,102 @@
+import { messageOf, type Refusal, refuse } from '../errors.js'
+import { type Caller, callerNamed } from '../http/callers.js'
+import { Catalogue } from '../http/catalogue.js'
+import type { App, Inbound, Outbound } from '../http/exchange.js'
+import { type GuardOptions, guard } from '../http/guard.js'
+import { sendProblem } from '../http/problem.js'
+import type { Report } from '../http/report.js'
+import { GUARDED_METHODS, type RouteInput, routeList } from '../http/route-settings.js'
+import { SdkRetries } from '../http/sdk-retries.js'
+import { nameOf } from '../library/call.js'
+import { OPEN_OPTIONS, type OpenOptions, openEngine } from '../library/open.js'
+import { type DurationInput, rejectUnknown } from '../library/options.js'
+import { UnderWay } from '../library/under-way.js'
+import { TimeoutError } from '../operations/claim.js'
+import { duration, flag, parseSettings, section, size } from '../settings.js'
+
+type Name = string | number | bigint | null | undefined
+
+export interface MiddlewareOptions<Source> extends OpenOptions {
+  /** As in the config file. Without them, every POST, PUT, PATCH and DELETE that carries a key is protected. */
+  readonly routes?: readonly RouteInput[] | undefined
+  /** A handler that has not finished its answer by then is in doubt. */
+  readonly timeout?: DurationInput | undefined
+  readonly maxBody?: string | number | undefined
+  /** Whether to recognise the retries of the stock openai and Anthropic SDKs, which send no key. */
+  readonly sdkRetries?: boolean | undefined
+  /** Who is calling, once authenticated. Answers are then bound to this name, and not to the credentials. */
+  readonly principal?: ((request: Source) => Name | Promise<Name>) | undefined
+  /** Tenants have separate keys. */
+  readonly tenant?: ((request: Source) => Name | Promise<Name>) | undefined
+}
+
+/** `source` is the framework's own request. */
+export interface Sourced<Source> extends Inbound {
+  readonly source: Source
+}
+
+/** The guard, with its store and its routes, inside someone's own server. */
+export interface Gate<Source> {
+  readonly catalogue: Catalogue
+  run(inbound: Sourced<Source>, outbound: Outbound, app: App): Promise<void>
+  /** Calls `expire` when a handler has had its time, unless the timer is cleared. */
+  deadline(expire: (error: Error) => void): NodeJS.Timeout
+  /** Waits for the requests under way, and closes the store. */
+  close(): Promise<void>
+}
+
+const SETTINGS = section({
+  routes: routeList.prefault([]),
+  timeout: duration('100ms', '24h').prefault('10m'),
+  maxBody: size('1B', '256MiB').prefault('20MiB'),
+  sdkRetries: flag.prefault(true),
+})
+const OPTIONS = [...OPEN_OPTIONS, ...Object.keys(SETTINGS.shape), 'principal', 'tenant']
+/** A duplicate outwaits the first handler by this much, so that it hears how that handler ended. */
+const WAIT_MARGIN_MS = 5000
+
+/** Lets a middleware pass other requests on at no cost. */
+export function isGuarded(method: string | undefined): boolean {
+  return (GUARDED_METHODS as readonly unknown[]).includes(method)
+}
+
+export async function openGate<Source>(options: MiddlewareOptions<Source>): Promise<Gate<Source>> {
+  rejectUnknown('The middleware', options, OPTIONS)
+  const { routes, timeout, maxBody, sdkRetries: retries, principal, tenant } = options
+  const settings = parseSettings(SETTINGS, { routes, timeout, maxBody, sdkRetries: retries })
+  const timeoutMs = settings.timeout.ms
+  const defaults = { maxBodyBytes: settings.maxBody.bytes, waitMs: timeoutMs + WAIT_MARGIN_MS }
+  const catalogue = await Catalogue.compile(settings.routes, defaults)
+  const { engine, warn, close } = await openEngine(options)
+  const sdkRetries = settings.sdkRetries ? new SdkRetries(engine) : undefined
+  const identify = async (inbound: Inbound): Promise<Caller | Refusal> => {
+    const { source } = inbound as Sourced<Source>
+    return callerNamed(nameOf('tenant', await tenant?.(source)), nameOf('principal', await principal?.(source)))
+  }
+  const report = ({ refusal, operation }: Report): void => {
+    if (refusal?.code === 'outcome_unknown' && refusal.cause) {
+      warn(`Operation ${operation} is in doubt: ${messageOf(refusal.cause)}`)
+    }
+  }
+  const policy: GuardOptions = { engine, catalogue, sdkRetries, report, identify: (principal || tenant) && identify }
+  const underWay = new UnderWay()
+  return {
+    catalogue,
+    async run(inbound: Inbound, outbound: Outbound, app: App): Promise<void> {
+      const ticket = underWay.enter()
+      if (!ticket) return sendProblem(outbound, refuse('draining'))
+      try {
+        await guard(policy, inbound, outbound, app)
+      } finally {
+        underWay.leave(ticket)
+      }
+    },
+    deadline: (expire: (error: Error) => void): NodeJS.Timeout =>
+      setTimeout(() => expire(new TimeoutError(`the handler did not finish within ${timeoutMs} ms`)), timeoutMs),
+    async close(): Promise<void> {
+      await underWay.drain()
+      await sdkRetries?.settled()
+      await close()
+    },
+  }
+}

@@ -1,0 +1,159 @@
+import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http'
+import { Collector } from '../../http/collector.js'
+import type { Reply } from '../../http/exchange.js'
+import { endToEnd } from '../../http/headers.js'
+import type { Gate } from '../gate.js'
+import { beyond, remaining } from '../headers.js'
+import { override, shelter } from './request.js'
+import type { Wire } from './wire.js'
+
+type Callback = () => void
+type Head = OutgoingHttpHeaders | OutgoingHttpHeader[] | undefined
+
+/**
+ * Takes over a response, so that what the handler writes becomes a `Reply` and none of it reaches the client directly.
+ * The handler does not learn that its client has left until it has finished: half an answer would leave the key in doubt.
+ */
+export class Interception {
+  readonly #response: ServerResponse
+  readonly #wire: Wire
+  readonly #emit: ServerResponse['emit']
+  readonly #collector = new Collector(() => this.#resume())
+  readonly #deadline: NodeJS.Timeout
+  #started = false
+  #over = false
+  #paused = false
+  #closeWithheld = false
+
+  constructor(response: ServerResponse, wire: Wire, gate: Pick<Gate<never>, 'deadline'>) {
+    this.#response = response
+    this.#wire = wire
+    this.#emit = response.emit
+    const fail = (error: Error | undefined): void => this.#fail(error ?? new Error('the handler broke off its answer'))
+    this.#deadline = gate.deadline(fail)
+    shelter(response.req, fail)
+    if (wire.destroyed) this.#withholdClose(response.removeAllListeners('close'))
+    const take = <Args extends unknown[]>(method: keyof Wire['writers'], own: (...args: Args) => unknown): void => {
+      const taken = (...args: Args): unknown =>
+        wire.writing ? Reflect.apply(wire.writers[method], response, args) : (own(...args) ?? response)
+      response[method] = taken as never
+    }
+    take('writeHead', (status: number, reason?: string | Head, head?: Head) =>
+      this.#writeHead(status, typeof reason === 'string' ? head : (reason ?? head)),
+    )
+    take('flushHeaders', () => this.#start())
+    take('write', (chunk: unknown, encoding?: unknown, done?: unknown) => this.#write(chunk, encoding, done))
+    take('end', (chunk?: unknown, encoding?: unknown, done?: unknown) => this.#end(chunk, encoding, done))
+    take('destroy', fail)
+    response.emit = (event: string | symbol, ...args: unknown[]): boolean => {
+      if (event !== 'close' || this.#over) return this.#emit.call(response, event, ...args)
+      wire.closed()
+      this.#withholdClose(response)
+      return true
+    }
+  }
+
+  get reply(): Promise<Reply> {
+    return this.#collector.reply
+  }
+
+  #writeHead(status: number, head: Head): void {
+    if (this.#started || this.#over) return
+    // Node would refuse it only on delivery, when it has been stored.
+    if (!(status >= 200 && status <= 999)) throw new RangeError(`Invalid status code: ${status}`)
+    const response = this.#response
+    if (Array.isArray(head)) appendAll(response, head)
+    else for (const name in head) response.setHeader(name, head[name] as OutgoingHttpHeader)
+    response.statusCode = Math.trunc(status)
+    this.#started = true
+    override(response, 'headersSent', true)
+    const all = endToEnd(response.getHeaders())
+    const { earlier } = this.#wire
+    this.#wire.earlier = remaining(earlier, all)
+    this.#collector.start(response.statusCode, beyond(all, earlier))
+  }
+
+  // Through the response, because later middleware wraps `writeHead` to add its headers at the last moment.
+  #start(): void {
+    if (!this.#started && !this.#over) this.#response.writeHead(this.#response.statusCode)
+  }
+
+  #write(chunk: unknown, encoding: unknown, done: unknown): boolean {
+    const callback = [encoding, done].find(isCallback)
+    const bytes = bytesOf(chunk, encoding)
+    if (callback) process.nextTick(callback)
+    if (this.#over) return true
+    this.#start()
+    // After its callback, a writer may fill the same buffer again.
+    if (bytes.length > 0) this.#paused = !this.#collector.data(callback ? Buffer.from(bytes) : bytes)
+    return !this.#paused
+  }
+
+  #end(chunk: unknown, encoding: unknown, done: unknown): void {
+    if (this.#over) return
+    const callback = [chunk, encoding, done].find(isCallback)
+    if (chunk && chunk !== callback) this.#write(chunk, callback === encoding ? undefined : encoding, undefined)
+    else this.#start()
+    if (callback) this.#response.once('finish', callback)
+    override(this.#response, 'writableEnded', true)
+    this.#finish()
+    this.#collector.end()
+  }
+
+  #fail(error: Error): void {
+    if (this.#over) return
+    const response = this.#response
+    // The handler may yet answer, after the refusal has been sent. That must not throw, where nobody would catch it.
+    for (const method of ['setHeader', 'appendHeader', 'removeHeader'] as const) {
+      const original = response[method]
+      response[method] = (...args: unknown[]): ServerResponse =>
+        this.#wire.headSent ? response : Reflect.apply(original, response, args)
+    }
+    this.#finish()
+    this.#collector.fail(error, true)
+  }
+
+  #finish(): void {
+    this.#over = true
+    clearTimeout(this.#deadline)
+    if (!this.#closeWithheld) return
+    process.nextTick(() => {
+      markClosed(this.#response, true)
+      this.#response.emit('close')
+    })
+  }
+
+  #withholdClose(response: ServerResponse): void {
+    this.#closeWithheld = true
+    markClosed(response, false)
+  }
+
+  #resume(): void {
+    if (!this.#paused) return
+    this.#paused = false
+    process.nextTick(() => this.#response.emit('drain'))
+  }
+}
+
+function markClosed(response: ServerResponse, closed: boolean): void {
+  override(response, 'destroyed', closed)
+  override(response, 'closed', closed)
+}
+
+/** Names and values in turn, or in pairs. They replace what was set before, and may repeat. */
+function appendAll(response: ServerResponse, head: OutgoingHttpHeader[]): void {
+  const list = (Array.isArray(head[0]) ? head.flat() : head) as string[]
+  for (let at = 0; at < list.length; at += 2) response.removeHeader(list[at] as string)
+  for (let at = 0; at < list.length; at += 2) response.appendHeader(list[at] as string, list[at + 1] as string)
+}
+
+function isCallback(value: unknown): value is Callback {
+  return typeof value === 'function'
+}
+
+function bytesOf(chunk: unknown, encoding: unknown): Buffer {
+  if (typeof chunk === 'string')
+    return Buffer.from(chunk, typeof encoding === 'string' ? (encoding as BufferEncoding) : 'utf8')
+  if (ArrayBuffer.isView(chunk)) return Buffer.from(chunk.buffer, chunk.byteOffset, chunk.byteLength)
+  throw new TypeError('A chunk of a response must be a string, a Buffer or a Uint8Array.')
+}

@@ -1,0 +1,35 @@
+import { once } from 'node:events'
+import { createServer, type IncomingMessage, request } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { Readable } from 'node:stream'
+import { getRequestListener } from '@hono/node-server'
+
+export async function listen(server) {
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    stop() {
+      server.closeAllConnections()
+      server.close()
+    },
+  }
+}
+
+export const listenFetch = (fetch) => listen(createServer(getRequestListener(fetch)))
+
+/** Passes a request on as it is, with the body as a handler reads it. */
+export async function forward(upstream: string, method: string, path: string, given: object, body: Buffer) {
+  const { host, connection, 'transfer-encoding': _, ...headers } = given as Record<string, string>
+  const outgoing = request(upstream, { method, path, headers: { ...headers, 'content-length': body.length } })
+  const [answer] = await once(outgoing.on('error', () => {}).end(body), 'response')
+  return answer as IncomingMessage
+}
+
+export function responseOf(answer: IncomingMessage) {
+  const headers = new Headers()
+  for (const [name, values] of Object.entries(answer.headersDistinct)) {
+    if (!/^(connection|keep-alive|transfer-encoding)$/.test(name)) for (const each of values) headers.append(name, each)
+  }
+  const body = answer.statusCode === 204 ? void answer.resume() : (Readable.toWeb(answer) as ReadableStream)
+  return new Response(body, { status: answer.statusCode, headers })
+}
