@@ -1,0 +1,111 @@
+import { crc32 } from 'node:zlib'
+import type { Clock } from '../clock.js'
+import type { Engine } from '../operations/engine.js'
+import type { Message, QueuedEvent } from './parts.js'
+import { DEFAULT_TEMPLATE } from './prompt.js'
+import type { Address } from './session.js'
+import type { Sessions } from './sessions.js'
+import type { Turn } from './transcript.js'
+
+export const EXEC_FINISHED = 'exec.finished'
+const FIRST_BACKOFF_MS = 500
+const MAX_BACKOFF_MS = 30_000
+
+export interface Settings {
+  /** The event types that are deduplicated by run id. */
+  readonly dedupeEvents: readonly string[]
+  /** How long marks and turns are kept after a turn, and so how long an idle session lives. */
+  readonly sessionTtlMs: number
+  /** Pending events plus dead letters, in one session. */
+  readonly maxPending: number
+  readonly maxOutputChars: number
+  readonly template: string
+  /** How many recent turns the agent is given. */
+  readonly contextTurns: number
+  /** Sessions that this instance works on at once. */
+  readonly concurrency: number
+  readonly turnTimeoutMs: number
+  /** Gets a trimmed key. */
+  readonly canonicalKey: (sessionKey: string) => string
+}
+
+export const DEFAULT_SETTINGS: Settings = {
+  dedupeEvents: [EXEC_FINISHED],
+  sessionTtlMs: 24 * 3_600_000,
+  maxPending: 10_000,
+  maxOutputChars: 16_000,
+  template: DEFAULT_TEMPLATE,
+  contextTurns: 10,
+  concurrency: 64,
+  turnTimeoutMs: 600_000,
+  canonicalKey: (sessionKey: string): string => sessionKey,
+}
+
+export interface TurnRequest extends Address {
+  /** The same on every attempt at this turn, and on no other turn. */
+  readonly id: string
+  readonly turn: number
+  readonly events: readonly QueuedEvent[]
+  /** The session's recent turns, oldest first. */
+  readonly history: readonly Message[]
+  readonly prompt: string
+  /** Aborts when the turn's time is up. */
+  readonly signal: AbortSignal
+}
+
+export type Outcome =
+  | { readonly kind: 'replied'; readonly reply: string }
+  /** Provably nothing ran, and the events are not at fault: the turn is tried again later. */
+  | { readonly kind: 'unavailable'; readonly reason: string; readonly retryAfterMs?: number | undefined }
+  /** Provably nothing ran, and the same request would fail again. */
+  | { readonly kind: 'rejected'; readonly reason: string }
+  | { readonly kind: 'in-doubt'; readonly reason: string }
+
+/** An agent that throws leaves its turn in doubt. */
+export type Agent = (request: TurnRequest) => Promise<Outcome>
+
+/** Hands a finished turn on. It is called again, with the same `id`, until it resolves. */
+export type Deliver = (turn: Turn & Address) => Promise<unknown>
+
+export type InboxEvent = Address &
+  (
+    | { readonly kind: 'enqueued' | 'deduped'; readonly event: string; readonly runId: string | undefined }
+    /** One for each enqueued event. Those that a session gets before its next turn coalesce into that turn. */
+    | { readonly kind: 'heartbeat' }
+    | {
+        readonly kind: 'turn'
+        readonly turn: number
+        readonly events: number
+        /** From the arrival of its oldest event to the call to the agent. */
+        readonly lagMs: number
+        /** Whether it answered the same events as the turn before it. */
+        readonly identical: boolean
+      }
+    | {
+        /** `undelivered` is a failed try at the webhook, and `delivery-abandoned` the last. */
+        readonly kind: 'parked' | 'backed-off' | 'dead-lettered' | 'undelivered' | 'delivery-abandoned'
+        readonly turn: number
+        readonly reason: string
+      }
+  )
+
+/** What the parts of one inbox share. */
+export interface Context {
+  readonly engine: Engine
+  readonly clock: Clock
+  readonly sessions: Sessions
+  readonly settings: Settings
+  readonly deliver: Deliver | undefined
+  readonly observe: (event: InboxEvent) => void
+  readonly warn: (message: string) => void
+}
+
+export function addressOf({ tenant, sessionKey }: Address): Address {
+  return { tenant, sessionKey }
+}
+
+/** Doubles up to a limit. The jitter comes from the name and the time, so that a simulation can repeat it. */
+export function backoffMs(failures: number, name: string, now: number): number {
+  const fullMs = Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** failures)
+  return Math.round(fullMs * (0.5 + crc32(`${name}${now}`) / 2 ** 33))
+}
