@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs'
+import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { startLink } from '../drill/link.js'
@@ -12,7 +12,7 @@ import { digestOf, folderPlace, MIB, noise, s3Place, sendsNoise } from './suppor
 const SIZE = 3 * MIB + 17
 const upstream = await startUpstream()
 const s3 = weedBinary && startS3()
-afterAll(() => upstream.stop())
+afterAll(async () => Promise.all([upstream.stop(), (await s3)?.stop()]))
 
 const routes = [
   { id: 'brief', match: 'POST /brief/*', ttl: '3s' },
@@ -133,6 +133,19 @@ test.concurrent.for([true, false])(
     await gateway.stop()
   },
 )
+
+test.concurrent('an answer too long to wait in memory for broken storage still reaches its first caller', async () => {
+  const { url } = folderPlace()
+  const gateway = await start(url)
+  rmSync(join(url, 'answers'), { recursive: true })
+  writeFileSync(join(url, 'answers'), '')
+  const [path, key] = [upstream.path(sendsNoise(40 * MIB)), newKey()]
+  expect(await fetched(gateway.url, path, key)).toBe(await digestOf(noise(40 * MIB)))
+  expect(await send(gateway.url, path, { key })).toMatchObject({ status: 410, code: 'body_unavailable' })
+  expect(upstream.effects(path)).toBe(1)
+  expect(gateway.output()).toContain('cannot be saved: ENOTDIR')
+  await gateway.stop()
+})
 
 describe.skipIf(!s3).concurrent('S3', () => {
   test('while it is silent nothing runs twice, even on a route that fails open, and nothing is lost', async () => {

@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs'
+import { rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import {
   CreateBucketCommand,
@@ -11,6 +11,7 @@ import { findBinary, freePort, scratchDir, startProcess, TOOLS, until } from './
 
 export const weedBinary = findBinary('weed', join(TOOLS, 'seaweedfs', 'bin'))
 
+const PARTS = ['master', 'volume', 'filer', 's3']
 const BUCKET = 'onceward'
 const credentials = { accessKeyId: 'test-key', secretAccessKey: 'test/secret+1' }
 
@@ -24,7 +25,7 @@ export async function startS3() {
     JSON.stringify({ identities: [{ name: 'test', credentials: [identity], actions }] }),
   )
   const ports: Record<string, number> = {}
-  for (const part of ['master', 'volume', 'filer', 's3']) {
+  for (const part of PARTS) {
     ports[`${part}.port`] = await freePort()
     ports[`${part}.port.grpc`] = await freePort()
   }
@@ -52,7 +53,12 @@ export async function startS3() {
   await until('SeaweedFS to take an object', () => put('ready', Buffer.from('ready')), 90_000)
 
   return {
-    ...server,
+    /** Also removes the sockets that SeaweedFS keeps in /tmp whatever its flags say. */
+    async stop() {
+      await server.stop('SIGKILL')
+      for (const part of PARTS)
+        rmSync(`/tmp/seaweedfs-${part}-grpc-${ports[`${part}.port.grpc`]}.sock`, { force: true })
+    },
     port: ports['s3.port'],
     url: (prefix: string, { bucket = BUCKET, secret = credentials.secretAccessKey, via = endpoint } = {}) =>
       `s3://${credentials.accessKeyId}:${secret}@${bucket}/${prefix}?region=us-east-1&endpoint=${via}`,
