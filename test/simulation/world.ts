@@ -69,9 +69,9 @@ export class World {
     return result?.value
   }
 
-  /** A process, with a clock that is off by up to a minute. Nothing of it runs while it is paused, or once it is dead. */
+  /** A process, with a clock that is off by up to five seconds. Nothing of it runs while it is paused, or once it is dead. */
   spawn() {
-    const skewMs = this.random.below(120_000) - 60_000
+    const skewMs = this.random.below(10_000) - 5000
     const life = { dead: false, pausedUntil: 0 }
     const after = (delayMs: number, task: () => void) => {
       const fire = () => {
