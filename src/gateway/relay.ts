@@ -8,13 +8,15 @@ import type { Identify } from '../http/callers.js'
 import { credentialsOf } from '../http/credentials.js'
 import { endToEnd } from '../http/headers.js'
 import { NodeInbound } from '../http/node-inbound.js'
+import type { Inbox } from '../inbox/inbox.js'
 import { Connection, type ConnectionContext } from '../openclaw/connection.js'
 import type { End } from '../openclaw/lane.js'
 import type { Origin } from '../openclaw/peer.js'
-import { type Enqueuer, Rescue } from '../openclaw/rescue.js'
+import { Rescue } from '../openclaw/rescue.js'
 import type { Engine } from '../operations/engine.js'
 import type { Log } from '../telemetry/log.js'
 import { upstreamHeaders } from './forwarding.js'
+import { duplicateWaitMs } from './routes.js'
 import { HANDSHAKE_TIMEOUT_MS, refuseUpgrade, relayRefusedUpgrade, tunnelTo, type UpgradeHandler } from './upgrade.js'
 import type { Upstream } from './upstream.js'
 
@@ -32,7 +34,7 @@ export interface RelayOptions {
   readonly engine: Engine
   readonly upstream: Upstream
   readonly identify: Identify
-  readonly inbox: Enqueuer | undefined
+  readonly inbox: Inbox | undefined
   readonly log: Log
 }
 
@@ -77,7 +79,17 @@ export class Relay {
     const rescue = inbox && !hindrance ? new Rescue(engine, inbox) : undefined
     const { timeoutMs } = upstream
     this.#options = options
-    this.#context = { engine, log, rescue, dedupesNodeEvents, timeoutMs, connections: new Set(), draining: false }
+    const waitMs = duplicateWaitMs(config)
+    this.#context = {
+      engine,
+      log,
+      rescue,
+      dedupesNodeEvents,
+      timeoutMs,
+      waitMs,
+      connections: new Set(),
+      draining: false,
+    }
     this.#tunnel = tunnelTo(upstream)
   }
 

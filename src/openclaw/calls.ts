@@ -58,7 +58,7 @@ export function callOf({ method, params }: Fields, peer: Peer): Call | Refusal |
   const fields = fieldsOf(params)
   if (peer.isNode) return method === 'node.event' ? nodeEventOf(fields, peer) : undefined
   if (!KEYED_METHODS.includes(method)) return undefined
-  const meant = { ...fields }
+  const meant: Record<string, unknown> = { ...fields, idempotencyKey: undefined }
   if (method === 'chat.send') for (const name of RESENT_CHAT_PARAMS) meant[name] = undefined
   return keyed(method as string, routeOf(method), textOf(fields.idempotencyKey), meant)
 }

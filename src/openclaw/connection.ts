@@ -17,6 +17,8 @@ const RESTARTING = { code: 1012, reason: 'Onceward is restarting' }
 const EVENT_START = Buffer.from('{"type":"event"')
 
 export interface ConnectionContext extends CallContext {
+  /** How long calls may go on once their client has left, or a drain has begun. */
+  readonly timeoutMs: number
   readonly dedupesNodeEvents: boolean
   /** Every connection with an open end or an open call. */
   readonly connections: Set<Connection>

@@ -21,8 +21,8 @@ const TAKEN: Fields = { ok: true, payload: { ok: true } }
 
 export interface CallContext {
   readonly engine: Engine
-  /** How long a duplicate waits, and how long a call may go on once its client has left or a drain has begun. */
-  readonly timeoutMs: number
+  /** How long a duplicate waits for the first answer. */
+  readonly waitMs: number
   readonly rescue: Rescue | undefined
   readonly log: Log
 }
@@ -94,10 +94,10 @@ export class RelayedCall {
   }
 
   #attempt(waiting: () => void): Attempt {
-    const { engine, timeoutMs } = this.#context
+    const { engine, waitMs } = this.#context
     const { route, key, fingerprint } = this.#call
     const { tenant, authority } = this.#peer
-    const terms = { ...DEFAULT_TERMS, route, schemaVersion: ANSWERS_VERSION, waitMs: timeoutMs }
+    const terms = { ...DEFAULT_TERMS, route, schemaVersion: ANSWERS_VERSION, waitMs }
     const caller = callerDigest(key, authority)
     const gone = (): boolean => this.#link.ending && !this.#call.report
     return { hash: engine.hash(tenant, route, key), tenant, caller, fingerprint, terms, gone, waiting }

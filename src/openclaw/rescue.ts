@@ -1,4 +1,5 @@
 import { isRefusal, messageOf, type Refusal, refuse } from '../errors.js'
+import type { Inbox } from '../inbox/inbox.js'
 import type { Engine } from '../operations/engine.js'
 import { Format } from '../store/format.js'
 import { type Run, runKey, runOf } from './calls.js'
@@ -7,12 +8,9 @@ import { type Fields, fieldsOf, parseFields, textOf } from './protocol.js'
 
 /** Shorter than the 48 h for which a report is remembered, so that a grant never outlives the proof of its use. */
 const GRANT_TTL_MS = 24 * 3_600_000
-const GRANT = new Format<{ readonly at: number }>("A node's grant to report on a run", 1)
+export const GRANT = new Format<{ readonly at: number }>("A node's grant to report on a run", 1)
+const MAX_OWED_GRANTS = 100_000
 const SYSTEM_RUN = Buffer.from('"system.run"')
-
-export interface Enqueuer {
-  ingest(tenant: string, event: unknown): Promise<unknown>
-}
 
 /** The run that a frame from OpenClaw gives to a node. */
 export function runGivenBy(data: Buffer): Run | undefined {
@@ -38,9 +36,11 @@ function isSilent({ suppressNotifyOnExit, timedOut, exitCode, output }: Fields):
  */
 export class Rescue {
   readonly #engine: Engine
-  readonly #inbox: Enqueuer
+  readonly #inbox: Inbox
+  /** Grants whose write is owed. A report may come before the store has taken one. */
+  readonly #owed = new Set<string>()
 
-  constructor(engine: Engine, inbox: Enqueuer) {
+  constructor(engine: Engine, inbox: Inbox) {
     this.#engine = engine
     this.#inbox = inbox
   }
@@ -50,22 +50,33 @@ export class Rescue {
     const { records } = this.#engine
     const id = this.#idOf(peer, run)
     const value = GRANT.encode({ at: records.clock.now() })
-    const write = (): Promise<boolean> => records.update(id, () => ({ value, ttlMs: GRANT_TTL_MS }))
-    await write().catch(() => this.#engine.owe(id, write))
+    const write = async (): Promise<void> => {
+      await records.update(id, () => ({ value, ttlMs: GRANT_TTL_MS }))
+      this.#owed.delete(id)
+    }
+    await write().catch(() => {
+      if (this.#owed.size < MAX_OWED_GRANTS) this.#owed.add(id)
+      this.#engine.owe(id, write)
+    })
   }
 
   /** For a report that OpenClaw did not take. Never rejects. */
   async deliver(peer: Peer, report: Fields & Run): Promise<{ readonly kind: 'rescued' | 'ungranted' } | Refusal> {
     try {
-      const grant = await this.#engine.records.read(this.#idOf(peer, report))
-      if (!grant) return { kind: 'ungranted' }
-      GRANT.decode(grant.value)
+      if (!(await this.#isGranted(this.#idOf(peer, report)))) return { kind: 'ungranted' }
       const event = { event: 'exec.finished', payload: report }
       const ingested = isSilent(report) ? undefined : await this.#inbox.ingest(peer.tenant, event)
       return isRefusal(ingested) ? ingested : { kind: 'rescued' }
     } catch (cause) {
       return refuse('store_unavailable', { cause: new Error(`A completion was not rescued: ${messageOf(cause)}`) })
     }
+  }
+
+  async #isGranted(id: string): Promise<boolean> {
+    if (this.#owed.has(id)) return true
+    const grant = await this.#engine.records.read(id)
+    if (grant) GRANT.decode(grant.value)
+    return grant !== undefined
   }
 
   #idOf(peer: Peer, run: Run): string {
