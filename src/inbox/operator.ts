@@ -56,7 +56,7 @@ export class SessionOperator {
   async forget(address: Address): Promise<void> {
     const id = sessionId(address)
     const { records } = this.#sessions
-    if (!(await records.read(id))) throw missing(address)
+    if (!(await records.read(id))) throw missingSession(address)
     await records.update(id, (head) => head && { value: undefined, ttlMs: 1, list: WORK_LIST })
     await review(this.#sessions, id)
   }
@@ -68,7 +68,7 @@ export class SessionOperator {
   ): Promise<Settled> {
     const id = sessionId(address)
     const found = await this.#sessions.read(id, [PLAN_PART])
-    if (!found) throw missing(address)
+    if (!found) throw missingSession(address)
     const { session } = found
     const { plan } = session
     if (plan?.parked) await onTurn(id, plan, found.parts[0] ?? MISSING_PART)
@@ -142,6 +142,6 @@ function markOf(event: Buffer): string[] {
   }
 }
 
-function missing({ sessionKey }: Address): OperatorError {
+export function missingSession({ sessionKey }: Address): OperatorError {
   return new OperatorError(`There is no session ${sessionKey}. It may have expired, or belong to another tenant.`)
 }

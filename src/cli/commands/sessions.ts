@@ -1,0 +1,36 @@
+import { type Command, Option } from 'commander'
+import { countArgument, durationArgument, withData } from '../options.js'
+import type { ListFlags, SessionFlags } from '../sessions.js'
+import type { AnalyzeFlags } from '../sessions-analyze.js'
+
+const PATTERN = 'identical_consecutive_turns'
+const STATES = ['idle', 'pending', 'running', 'backing-off', 'parked', 'dead-letters']
+
+export function addSessionsCommands(program: Command): void {
+  const sessions = program.command('sessions').description("look at and settle the event inbox's sessions")
+  const work = (): Promise<typeof import('../sessions.js')> => import('../sessions.js')
+
+  withData(sessions.command('list').description('list sessions'))
+    .addOption(new Option('--state <state>', 'only this state').choices(STATES))
+    .option('--tenant <name>', 'only this tenant')
+    .option('--limit <n>', 'how many at most', countArgument, 1000)
+    .action(async (flags: ListFlags) => (await work()).list(flags))
+
+  const keyed = {
+    show: "show a session's state, queue, dead letters and last turns",
+    retry: 'run the parked turn again, or else queue the dead letters again',
+    skip: 'close the parked turn without a reply, or else discard the dead letters',
+    forget: 'erase a session, with its queued events, its marks and its turns',
+  } as const
+  for (const name of Object.keys(keyed) as (keyof typeof keyed)[]) {
+    withData(sessions.command(`${name} <key>`).description(keyed[name]))
+      .option('--tenant <name>', "the session's tenant")
+      .action(async (key: string, flags: SessionFlags) => (await work())[name](key, flags))
+  }
+
+  withData(sessions.command('analyze').description("find duplicate turns in Onceward's or OpenClaw's transcripts"))
+    .addOption(new Option('--pattern <name>', 'what to look for').choices([PATTERN]).default(PATTERN))
+    .option('--since <duration>', 'only turns this recent, such as 7d (default: all)', durationArgument)
+    .option('--path <file-or-dir>', "OpenClaw's state folder, an agent's SQLite file, or a JSONL transcript")
+    .action(async (flags: AnalyzeFlags) => (await import('../sessions-analyze.js')).analyze(flags))
+}

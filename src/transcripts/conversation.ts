@@ -1,0 +1,110 @@
+import { type Fields, fieldsOf, textOf } from '../openclaw/protocol.js'
+import { digest } from '../operations/identity.js'
+import type { Analysis } from './analysis.js'
+
+/** OpenClaw puts the time before some prompts, which would make every repeat look new. */
+const TIME_PREFIX = /^\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]*\]\s*/
+/** A heartbeat asks the same thing every time, by design. Older versions do not mark it. */
+const HEARTBEAT = /^(?:\[OpenClaw heartbeat poll\]|Read HEARTBEAT\.md if it exists)/
+
+interface Prompt {
+  readonly text: string
+  /** `undefined` for a prompt whose text says nothing of what caused it. */
+  readonly identity: string | undefined
+}
+
+/** Turns the records of one OpenClaw transcript into turns. A turn is counted at its finished reply. */
+export class Conversation {
+  readonly #analysis: Analysis
+  readonly #session: string
+  #prompt: Prompt | undefined
+  #answered = false
+  #answeredRun: string | undefined
+
+  constructor(analysis: Analysis, session: string) {
+    this.#analysis = analysis
+    this.#session = session
+    analysis.breakOff()
+  }
+
+  /** Says whether the text was a transcript record. */
+  read(json: string, where: string): boolean {
+    let record: Fields
+    try {
+      record = fieldsOf(JSON.parse(json))
+    } catch {
+      return this.lose(where, 'It is not valid JSON.')
+    }
+    if (typeof record.type !== 'string') return this.lose(where, 'It is not a transcript record: it has no type.')
+    const message = fieldsOf(record.message)
+    if (record.type !== 'message') return true
+    // An aborted try leaves a prompt with no reply. The next prompt takes its place.
+    if (message.role === 'user') this.#begin(promptOf(message))
+    else if (message.role === 'assistant' && isFinished(message)) this.#reply(record, message, where)
+    return true
+  }
+
+  /** What was lost may have been a turn, so those on either side of it are not known to be consecutive. */
+  lose(where: string, problem: string): false {
+    this.#analysis.unreadable(where, problem)
+    this.#analysis.breakOff()
+    this.#begin(undefined)
+    return false
+  }
+
+  #begin(prompt: Prompt | undefined): void {
+    this.#prompt = prompt
+    this.#answered = false
+    this.#answeredRun = undefined
+  }
+
+  #reply(record: Fields, message: Fields, where: string): void {
+    const run = textOf(fieldsOf(message.__openclaw).runId)
+    // A second finished reply with no prompt before it is a turn only if it is the same run once more.
+    if (this.#answered && (run === undefined || run !== this.#answeredRun)) return
+    const { text = '', identity } = this.#prompt ?? {}
+    this.#analysis.add({
+      session: this.#session,
+      where,
+      at: timeOf(record, message),
+      identity: identity ?? run,
+      prompt: text,
+    })
+    this.#answered = true
+    this.#answeredRun = run
+  }
+}
+
+function partsOf({ content }: Fields): Fields[] {
+  return Array.isArray(content) ? content.map(fieldsOf) : [{ type: 'text', text: content }]
+}
+
+function promptOf(message: Fields): Prompt {
+  const parts = partsOf(message)
+  const text = parts
+    .flatMap((part) => textOf(part.text) ?? [])
+    .join('\n')
+    .replace(TIME_PREFIX, '')
+  const attachments = [...parts.filter((part) => part.type !== 'text'), ...mediaOf(message)]
+  // Every exec completion and wake is stored with one placeholder text.
+  const placeholder = fieldsOf(message.provenance).kind === 'internal_system' || HEARTBEAT.test(text)
+  const telling = !placeholder && (text !== '' || attachments.length > 0)
+  return { text, identity: telling ? digest(text + JSON.stringify(attachments)) : undefined }
+}
+
+function mediaOf(message: Fields): unknown[] {
+  return [message.MediaPath, message.MediaPaths, fieldsOf(message.__openclaw).media].filter(Boolean)
+}
+
+/** Not a step on the way to a tool, a failed try, or OpenClaw's copy of a reply that it has sent. */
+function isFinished(message: Fields): boolean {
+  const { stopReason, model } = message
+  if (stopReason === 'toolUse' || stopReason === 'aborted' || stopReason === 'error') return false
+  return model !== 'delivery-mirror' && !partsOf(message).some((part) => part.type === 'toolCall')
+}
+
+function timeOf(record: Fields, message: Fields): number | undefined {
+  const time = record.timestamp ?? message.timestamp
+  const at = typeof time === 'string' || typeof time === 'number' ? new Date(time).getTime() : Number.NaN
+  return Number.isNaN(at) ? undefined : at
+}
