@@ -4,6 +4,7 @@ import { ConfigError, messageOf } from '../errors.js'
 import { VERSION } from '../version.js'
 import { addArchiveCommands } from './commands/archive.js'
 import { addKeysCommands } from './commands/keys.js'
+import { addSessionsCommands } from './commands/sessions.js'
 import { addSetupCommands } from './commands/setup.js'
 
 // A file in commands/ only declares commands. Each imports its work when it runs, so that the others start fast.
@@ -11,7 +12,7 @@ const program = new Command('onceward')
   .description('An idempotency gateway: each operation runs at most once, and every duplicate gets the first answer.')
   .version(VERSION)
   .exitOverride()
-for (const add of [addSetupCommands, addKeysCommands, addArchiveCommands]) add(program)
+for (const add of [addSetupCommands, addKeysCommands, addSessionsCommands, addArchiveCommands]) add(program)
 
 // `onceward keys list | head` closes the pipe early, and that is no failure.
 process.stdout.on('error', () => {})

@@ -5,6 +5,7 @@ import { SdkRetries } from '../http/sdk-retries.js'
 import type { Log } from '../telemetry/log.js'
 import { identifyCallers } from '../tenants/forward-auth.js'
 import { Front } from './front.js'
+import { startInbox } from './inbox.js'
 import { listen } from './listener.js'
 import { catalogueOf } from './routes.js'
 import { openRecords, startEngine } from './runtime.js'
@@ -42,16 +43,26 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
       if (refusal?.cause) log.warn({ route: route.id, operation, code: refusal.code }, messageOf(refusal.cause))
     }
     const guard = { engine, catalogue, identify, sdkRetries, report }
-    const relaying = { engine, upstream, identify, inbox: undefined, log }
+    const { inbox, endpoint, close: closeInbox } = startInbox(config, { engine, identify, log })
+    closers.push(closeInbox)
+    const relaying = { engine, upstream, identify, inbox, log }
     const relay = gateway.preset === 'openclaw' ? new (await import('./relay.js')).Relay(config, relaying) : undefined
-    const front = new Front({ guard, upstream, endpoints: [], upgrade: relay?.upgrade ?? tunnelTo(upstream), log })
+    const front = new Front({
+      guard,
+      upstream,
+      endpoints: [endpoint],
+      upgrade: relay?.upgrade ?? tunnelTo(upstream),
+      log,
+    })
     closers.push(() => front.close())
     const url = await listen(front.server, gateway.listen, '--listen')
     log.info({ url, upstream: upstream.url.href, store: records.store.name }, `Onceward is listening on ${url}`)
 
     const stop = async (): Promise<void> => {
+      inbox.stopTurns()
       const drained = front.drain()
       await (relay?.drain(drained) ?? drained)
+      await inbox.close()
       await engine.idle()
       await close()
     }
