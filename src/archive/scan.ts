@@ -38,6 +38,7 @@ export class ArchiveScan {
     this.#everyMs = everyMs
     this.#warn = warn
     this.#cancel = archive.records.clock.every(Math.min(MAX_TICK_MS, everyMs), () => this.#tick())
+    this.#tick()
   }
 
   async close(): Promise<void> {

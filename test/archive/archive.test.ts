@@ -39,6 +39,7 @@ async function deployment(every: string) {
 }
 
 const [scanning, waiting] = await Promise.all([deployment('200ms'), deployment('7d')])
+await until('the only scan to be over', async () => (await storedBytes(waiting.store)).includes('{"waitMs":604800000}'))
 
 describe.concurrent('the archive', () => {
   test('takes an expired envelope with its labels, found by hash or by raw key', async () => {

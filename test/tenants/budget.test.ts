@@ -90,10 +90,8 @@ test('10,000 tenants cost the store a bounded number of calls a second, and none
   const tenants = Array.from({ length: 10_000 }, (_, index) => `tenant ${index}`)
   await Promise.all(tenants.map((tenant) => budget.spend(tenant)))
   const before = calls()
-  for (const tenant of tenants) {
-    expect(budget.spend(tenant)).toBeUndefined()
-    budget.observe(completed(tenant, 100))
-  }
+  expect(tenants.filter((tenant) => budget.spend(tenant) !== undefined)).toEqual([])
+  for (const tenant of tenants) budget.observe(completed(tenant, 100))
   await vi.advanceTimersByTimeAsync(5000)
   expect(calls() - before).toBeLessThanOrEqual(5 * 1000)
   await budget.close()

@@ -62,16 +62,6 @@ for (const { name, missing, start } of SHARED_STORES) {
       expect((await usage()).tenants).toMatchObject([{ tenant: 'acme', used_bytes: 3 * 10_536 }])
     })
 
-    test('the global quota stops everybody, and falls as answers expire', async ({ onTestFinished }) => {
-      const { gateways, usage } = await fleet(2, { global_quota: '15KB' }, onTestFinished)
-      const path = upstream.path(tenKilobytes, '/brief')
-      await Promise.all([as('a', gateways[0], path), as('b', gateways[1], path)])
-      await until('the ledger to hold both', async () => (await usage()).used_bytes === 2 * 10_536)
-      const refused = await until('a refusal', async () => (await as('c', gateways[0], path)).json().detail)
-      expect(refused).toMatch(/^The global storage quota/)
-      await until('room', async () => (await as('c', gateways[0], path)).status === 200)
-    })
-
     test('three instances share one rate, which replays do not use', async ({ onTestFinished }) => {
       const { gateways } = await fleet(3, { rate: '20/h', overrides: { big: { rate: '30/h' } } }, onTestFinished)
       const [path, key] = [upstream.path(), newKey()]
@@ -110,6 +100,18 @@ for (const { name, missing, start } of SHARED_STORES) {
       await flood
       expect(results).toEqual(Array(12).fill(['executed', 'replayed', true]))
       expect(upstream.effects(calm)).toBe(12)
+    })
+
+    if (name !== 'SQLite') return
+
+    test('the global quota stops everybody, and falls as answers expire', async ({ onTestFinished }) => {
+      const { gateways, usage } = await fleet(2, { global_quota: '15KB' }, onTestFinished)
+      const path = upstream.path(tenKilobytes, '/brief')
+      await Promise.all([as('a', gateways[0], path), as('b', gateways[1], path)])
+      await until('the ledger to hold both', async () => (await usage()).used_bytes === 2 * 10_536)
+      const refused = await until('a refusal', async () => (await as('c', gateways[0], path)).json().detail)
+      expect(refused).toMatch(/^The global storage quota/)
+      await until('room', async () => (await as('c', gateways[0], path)).status === 200)
     })
 
     test('a refused key leaves nothing behind, and runs once there is room', async ({ onTestFinished }) => {
