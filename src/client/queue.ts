@@ -1,0 +1,176 @@
+import { ConfigError, FormatError, OncewardError, refuse } from '../errors.js'
+import { decodeEntry, type Entry, encodeEntry, type QueueStorage } from './entry.js'
+import { createFetch, type KeyedFetch, mayRetry, NoAnswerError, requestOf } from './fetch.js'
+import { ensureKey, KEY_HEADER, newKey } from './keys.js'
+
+const MAX_BODY_BYTES = 20 * 1024 * 1024
+/** A server's default window. After it, a key whose answer was lost would run again. */
+const DEFAULT_MAX_AGE_MS = 48 * 3_600_000
+const CREDENTIAL = /authorization|cookie|api-?key|(access|auth|session)-token|secret|password/
+
+export interface QueueOptions {
+  readonly storage: QueueStorage
+  /** From `createFetch`. */
+  readonly fetch?: KeyedFetch | undefined
+  /** Headers that are added when a request is sent, and are never stored: credentials belong here. */
+  readonly headers?: (() => HeadersInit | Promise<HeadersInit>) | undefined
+  /** An older request is held back. Keep it within the server's `ttl`. */
+  readonly maxAgeMs?: number | undefined
+}
+
+export interface Queued {
+  readonly id: string
+  readonly key: string
+  readonly method: string
+  readonly url: string
+  /** Only a `waiting` request is sent. The others stay until `retryAsNew` or `discard`. */
+  readonly state: 'waiting' | 'refused' | 'expired'
+  readonly refusedWith: number | undefined
+}
+
+export interface Unreadable {
+  readonly id: string
+  readonly state: 'unreadable'
+  readonly error: Error
+}
+
+export interface Flushed {
+  /** A success has left the queue. Any other answer has set its request aside as `refused`. */
+  readonly answered: { readonly request: Queued; readonly response: Response }[]
+  /** The requests that were not sent because they are `refused`, `expired` or `unreadable`. */
+  readonly heldBack: (Queued | Unreadable)[]
+  /** Why the flush stopped at a request that is still waiting, if it did. */
+  readonly stoppedBy: Response | NoAnswerError | undefined
+}
+
+/**
+ * Requests that wait for a connection. Tabs and processes may share its storage without a lock: each sends the
+ * requests in order and under their own keys, so the server sees another's as duplicates.
+ */
+export class OfflineQueue {
+  readonly #options: QueueOptions
+  readonly #storage: QueueStorage
+  readonly #fetch: KeyedFetch
+  #lastOrder = 0
+  #flushing: Promise<unknown> = Promise.resolve()
+
+  constructor(options: QueueOptions) {
+    if (!options?.storage) throw new ConfigError('The queue needs a storage: fileStorage(path) or indexedDbStorage().')
+    this.#options = options
+    this.#storage = options.storage
+    this.#fetch = options.fetch ?? createFetch()
+  }
+
+  /** Gives the request its key. Resolves when both would survive a crash. */
+  async enqueue(input: string | URL | Request, init?: RequestInit): Promise<Queued> {
+    const request = requestOf(input, init)
+    const { method, url } = request
+    if (method === 'GET' || method === 'HEAD') throw new ConfigError(`A ${method} cannot be queued. Name a method.`)
+    const headers = new Headers(request.headers)
+    const key = ensureKey(headers)
+    headers.delete(KEY_HEADER)
+    const credential = [...headers.keys()].find((name) => CREDENTIAL.test(name))
+    if (credential) throw new ConfigError(`The ${credential} header would be stored. Use the queue's headers option.`)
+    this.#lastOrder = Math.max(this.#lastOrder + 1, Date.now() * 1000)
+    const id = `${String(this.#lastOrder).padStart(17, '0')}-${newKey().slice(-12)}`
+    const body = new Uint8Array(await request.arrayBuffer())
+    if (body.length > MAX_BODY_BYTES) {
+      throw new OncewardError(refuse('body_too_large', { detail: 'A queued request may have 20 MiB at most.' }))
+    }
+    const entry = { key, nextKey: newKey(), keyedAt: Date.now(), method, url, headers: [...headers], body }
+    await this.#storage.put(id, encodeEntry(entry))
+    return this.#describe(id, entry)
+  }
+
+  /** Sends the waiting requests, oldest first. It stops at one that may succeed later, so that none overtakes it. */
+  flush(): Promise<Flushed> {
+    const flushed = this.#flushing.then(() => this.#flush())
+    this.#flushing = flushed.catch(() => {})
+    return flushed
+  }
+
+  async list(): Promise<(Queued | Unreadable)[]> {
+    const list: (Queued | Unreadable)[] = []
+    for await (const [item] of this.#entries()) list.push(item)
+    return list
+  }
+
+  /** Makes a `refused` or `expired` request wait again, under a new key. The operation may then happen twice. */
+  async retryAsNew(id: string): Promise<Queued | undefined> {
+    const bytes = await this.#storage.get(id)
+    if (!bytes) return undefined
+    let entry = decodeEntry(bytes)
+    if (this.#describe(id, entry).state !== 'waiting') {
+      entry = { ...entry, key: entry.nextKey, nextKey: newKey(), keyedAt: Date.now(), refusedWith: undefined }
+      await this.#storage.put(id, encodeEntry(entry))
+    }
+    return this.#describe(id, entry)
+  }
+
+  discard(id: string): Promise<boolean> {
+    return this.#storage.remove(id)
+  }
+
+  async #flush(): Promise<Flushed> {
+    const flushed: Flushed = { answered: [], heldBack: [], stoppedBy: undefined }
+    for await (const [item, entry] of this.#entries()) {
+      if (!entry || item.state !== 'waiting') {
+        flushed.heldBack.push(item)
+        continue
+      }
+      const response = await this.#send(entry)
+      // A 401 has not used the key, and passes when the user signs in again.
+      if (response instanceof NoAnswerError || response.status === 401 || mayRetry(response)) {
+        return { ...flushed, stoppedBy: response }
+      }
+      const settled = response.ok ? entry : { ...entry, refusedWith: response.status }
+      if (await this.#settle(item.id, settled))
+        flushed.answered.push({ request: this.#describe(item.id, settled), response })
+    }
+    return flushed
+  }
+
+  async #send({ key, method, url, headers: stored, body }: Entry): Promise<Response | NoAnswerError> {
+    const headers = new Headers(stored)
+    for (const [name, value] of new Headers(await this.#options.headers?.())) headers.set(name, value)
+    headers.set(KEY_HEADER, key)
+    return this.#fetch(url, { method, headers, body }).catch((error: unknown) => {
+      if (error instanceof NoAnswerError) return error
+      throw error
+    })
+  }
+
+  /** False when another flush, or the user, has dealt with the request meanwhile. */
+  async #settle(id: string, entry: Entry): Promise<boolean> {
+    if (entry.refusedWith === undefined) return this.#storage.remove(id)
+    const bytes = await this.#storage.get(id)
+    const current = bytes && decodeEntry(bytes)
+    if (current?.key !== entry.key || current.refusedWith !== undefined) return false
+    await this.#storage.put(id, encodeEntry(entry))
+    return true
+  }
+
+  /** Each is read only when its turn comes, so that one that has gone meanwhile is not sent. */
+  async *#entries(): AsyncGenerator<[Queued | Unreadable, Entry?]> {
+    for (const id of (await this.#storage.ids()).sort()) {
+      const bytes = await this.#storage.get(id)
+      if (bytes) yield this.#read(id, bytes)
+    }
+  }
+
+  #read(id: string, bytes: Uint8Array<ArrayBuffer>): [Queued | Unreadable, Entry?] {
+    try {
+      const entry = decodeEntry(bytes)
+      return [this.#describe(id, entry), entry]
+    } catch (error) {
+      if (!(error instanceof FormatError)) throw error
+      return [{ id, state: 'unreadable', error }]
+    }
+  }
+
+  #describe(id: string, { key, method, url, keyedAt, refusedWith }: Entry): Queued {
+    const expired = Date.now() - keyedAt >= (this.#options.maxAgeMs ?? DEFAULT_MAX_AGE_MS)
+    const state = refusedWith !== undefined ? 'refused' : expired ? 'expired' : 'waiting'
+    return { id, key, method, url, state, refusedWith }
+  }
+}
