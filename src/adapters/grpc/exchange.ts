@@ -1,0 +1,112 @@
+import type { IncomingHttpHeaders } from 'node:http'
+import { buffer } from 'node:stream/consumers'
+import type { UnaryRequest, UnaryResponse } from '@connectrpc/connect'
+import type { Refusal } from '../../errors.js'
+import type { App, Outbound, Reply } from '../../http/exchange.js'
+import { STATUS_HEADER } from '../../http/headers.js'
+import type { Whole } from '../../operations/answer.js'
+import type { Gate, Sourced } from '../gate.js'
+import { pairsOf, recordOf } from '../headers.js'
+import { answerOf, comparable, failureOf, resultOf } from './messages.js'
+
+export type Next = (request: UnaryRequest) => Promise<UnaryResponse>
+
+/** A unary call, as the POST that the guard judges. */
+export class UnaryExchange implements Sourced<UnaryRequest>, Outbound, App {
+  readonly method = 'POST'
+  readonly peer = undefined
+  readonly url: string
+  readonly headers: IncomingHttpHeaders
+  readonly source: UnaryRequest
+  readonly #gate: Gate<UnaryRequest>
+  readonly #next: Next
+  #result: (() => UnaryResponse | Promise<UnaryResponse>) | undefined
+  #returned: UnaryResponse | undefined
+  #thrown: unknown
+
+  constructor(gate: Gate<UnaryRequest>, request: UnaryRequest, next: Next) {
+    this.url = `/${request.service.typeName}/${request.method.name}`
+    // The protocol and its codings are no part of the request: a retry may use others.
+    const neutral = { 'content-type': undefined, 'content-encoding': undefined, 'accept-encoding': undefined }
+    this.headers = { ...recordOf(request.header), ...neutral }
+    this.source = request
+    this.#gate = gate
+    this.#next = next
+  }
+
+  get gone(): boolean {
+    return this.source.signal.aborted
+  }
+
+  /** The call's result, once the guard has answered or has let it pass. */
+  async result(): Promise<UnaryResponse> {
+    if (!this.#result) throw new Error('The call has not been judged yet.')
+    return this.#result()
+  }
+
+  // `Headers` has joined a repeated key with a comma and a space, and no key may hold a space.
+  isRepeated(): boolean {
+    return false
+  }
+
+  async readBody(): Promise<Buffer | Refusal> {
+    return comparable(this.source.method.input, this.source.message)
+  }
+
+  /** Only the matching of stock SDKs' retries listens, and it is off for gRPC. */
+  onClose(): void {}
+
+  send(status: number, headers: string[], body: Buffer): void {
+    this.#result = (): UnaryResponse => {
+      try {
+        return resultOf(this.source, { kind: 'whole', meta: { status, headers }, body }, this.#returned)
+      } catch (error) {
+        // Outer interceptors log what the handler threw. Connect does not send a cause to the client.
+        throw Object.assign(error as Error, { cause: this.#thrown })
+      }
+    }
+  }
+
+  async stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
+    await buffer(chunks).then(
+      (body) => this.send(status, headers, body),
+      (error: unknown) => {
+        this.#result = (): Promise<never> => Promise.reject(error)
+      },
+    )
+  }
+
+  pass(): void {
+    this.#result = async (): Promise<UnaryResponse> => {
+      const response = await this.#next(this.source)
+      response.header.set(STATUS_HEADER, 'unprotected')
+      return response
+    }
+  }
+
+  call(_: Buffer, added: readonly string[]): Promise<Reply> {
+    return new Promise((resolve) => {
+      const header = new Headers(this.source.header)
+      for (const [name, value] of pairsOf(added)) header.set(name, value)
+      // The client's cancellation and its deadline do not stop the handler: half an operation would stay in doubt.
+      const timeout = new AbortController()
+      const deadline = this.#gate.deadline((cause) => {
+        resolve({ kind: 'broken', cause })
+        timeout.abort(cause)
+      })
+      const returned = (response: UnaryResponse): Whole => {
+        this.#returned = response
+        return answerOf(response)
+      }
+      const failed = (error: unknown): Whole => {
+        this.#thrown = error
+        return failureOf(error)
+      }
+      this.#next({ ...this.source, header, signal: timeout.signal })
+        .then(returned)
+        .catch(failed)
+        .then(resolve, (cause: unknown) => resolve({ kind: 'broken', cause }))
+        .finally(() => clearTimeout(deadline))
+    })
+  }
+}
