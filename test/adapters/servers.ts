@@ -3,13 +3,14 @@ import { createServer, type IncomingMessage, request } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { Readable } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
+import { newKey, type Send, send } from '../support/client.js'
 
 export async function listen(server) {
   await once(server.listen(0, '127.0.0.1'), 'listening')
   return {
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
     stop() {
-      server.closeAllConnections()
+      server.closeAllConnections?.()
       server.close()
     },
   }
@@ -32,4 +33,11 @@ export function responseOf(answer: IncomingMessage) {
   }
   const body = answer.statusCode === 204 ? void answer.resume() : (Readable.toWeb(answer) as ReadableStream)
   return new Response(body, { status: answer.statusCode, headers })
+}
+
+/** Sends the requests one after another, under one key. */
+export async function underOneKey(url: string, ...requests: Send[]) {
+  const [key, answers] = [newKey(), []]
+  for (const each of requests) answers.push(await send(url, '/', { key, ...each }))
+  return answers
 }

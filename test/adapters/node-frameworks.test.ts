@@ -1,0 +1,309 @@
+import { randomBytes, randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { connect } from 'node:http2'
+import { Readable } from 'node:stream'
+import { buffer } from 'node:stream/consumers'
+import { pipeline } from 'node:stream/promises'
+import { gunzipSync, gzipSync } from 'node:zlib'
+import fastifyCompress from '@fastify/compress'
+import fastifyCors from '@fastify/cors'
+import compression from 'compression'
+import cors from 'cors'
+import express5 from 'express'
+import session from 'express-session'
+import express4 from 'express4'
+import Fastify from 'fastify'
+import { describe, expect, it, onTestFinished } from 'vitest'
+import { onceward as forExpress } from '../../src/adapters/express.js'
+import { onceward as forFastify } from '../../src/adapters/fastify.js'
+import { gather, newKey, open, send } from '../support/client.js'
+import { scratchDir, until } from '../support/processes.js'
+import { gate } from '../support/upstream.js'
+import { listen, underOneKey } from './servers.js'
+
+const base = () => ({ store: 'memory:', dataDir: scratchDir(), warn() {} })
+const PROSE = { text: 'words '.repeat(2000) }
+const DOWNLOAD = randomBytes(3 * 1024 * 1024)
+
+/** Gives a first piece, and the rest only after `resume`. */
+async function* download(resume: Promise<unknown>) {
+  yield DOWNLOAD.subarray(0, 1000)
+  await resume
+  for (let at = 1000; at < DOWNLOAD.length; at += 50_000) yield DOWNLOAD.subarray(at, at + 50_000)
+}
+
+describe.each([
+  ['Express 5', express5],
+  ['Express 4', express4],
+])('%s', (_, express) => {
+  async function start({ before = [], after = [], options = {}, handler = undefined }) {
+    const middleware = await forExpress({ ...base(), ...options })
+    const seen = []
+    const left = gate()
+    const app = express().use(...before, middleware, ...after, (request, response, next) => {
+      seen.push(request.body)
+      return handler ? handler(request, response, next) : response.status(201).json({ id: randomUUID() })
+    })
+    const server = createServer(app).on('connection', (socket) => socket.on('close', left.open))
+    const { url, stop } = await listen(server)
+    onTestFinished(() => stop() ?? middleware.close())
+    return { url, seen, left: left.opened, middleware }
+  }
+
+  it.each(['before', 'after'])('works with body parsers %s it', async (place) => {
+    const { url, seen } = await start({ [place]: [express.json(), express.urlencoded({ extended: false })] })
+    const zipped = { body: gzipSync('{"b":2,"a":1}'), headers: { 'content-encoding': 'gzip' } }
+    const [one, two, three] = await underOneKey(url, { body: '{"a":1,"b":2}' }, zipped, { body: '{"a":1,"b":3}' })
+    expect([one.status, two.text, three.code]).toEqual([201, one.text, 'body_mismatch'])
+    const form = (body) => ({ body, headers: { 'content-type': 'application/x-www-form-urlencoded' } })
+    expect((await underOneKey(url, form('a=1'), form('a=1'), form('a=2'))).map(({ status }) => status)).toEqual([
+      201, 201, 409,
+    ])
+    await send(url, '/', { body: '{"keyless":true}' })
+    expect(seen).toEqual([{ a: 1, b: 2 }, { a: '1' }, { keyless: true }])
+  })
+
+  it.each([
+    ['an upload', {}, 'multipart/form-data; boundary=x', [(request, _, next) => buffer(request).then(() => next())]],
+    [
+      'a signed webhook',
+      { routes: [{ id: 'hook', match: 'POST /*', webhook: { provider: 'github', secret: 'shh' } }] },
+      'application/json',
+      [express.json()],
+    ],
+  ])('says how to order the middleware when %s has been read', async (_, options, type, before) => {
+    const { url, seen } = await start({ before, options })
+    const { status, text } = await send(url, '/', { key: newKey(), headers: { 'content-type': type } })
+    expect([status, text, seen]).toEqual([500, expect.stringContaining('Put Onceward before'), []])
+  })
+
+  it('gives each duplicate the headers that earlier middleware set for it', async () => {
+    const requestId = (_, response, next) => response.set('x-request-id', randomUUID()) && next()
+    const sessions = session({ secret: 'shh', resave: false, saveUninitialized: true })
+    const handler = (_, response) => response.cookie('own', '1').vary('accept').json({ id: randomUUID() })
+    const { url } = await start({ before: [cors({ origin: true }), requestId, sessions], handler })
+    const from = (origin, body = '{}') => ({ body, headers: { origin } })
+    const answers = await underOneKey(url, from('https://a.test'), from('https://b.test'), from('https://c.test', '[]'))
+    const all = (name) => answers.map(({ headers }) => headers[name])
+    expect(all('access-control-allow-origin')).toEqual(['https://a.test', 'https://b.test', 'https://c.test'])
+    expect(all('set-cookie').map((list) => list.map((cookie) => cookie.split('=')[0]))).toEqual([
+      ['own', 'connect.sid'],
+      ['connect.sid'],
+      ['connect.sid'],
+    ])
+    expect([new Set(all('x-request-id')).size, answers[1].text]).toEqual([3, answers[0].text])
+    expect(answers[1].headers.vary).toMatch(/Origin.*accept/)
+  })
+
+  it('gives the cookie of a later session middleware to the first caller only', async () => {
+    const { url } = await start({ after: [session({ secret: 'shh', resave: false, saveUninitialized: true })] })
+    const [one, two] = await underOneKey(url, {}, {})
+    expect([one.headers['set-cookie'].length, two.headers['set-cookie'], two.text]).toEqual([1, undefined, one.text])
+  })
+
+  it.each(['before', 'after'])('works with compression %s it, live streams too', async (place) => {
+    const middle = gate()
+    const handler = async (request, response) => {
+      if (request.path === '/') return response.json(PROSE)
+      response.type('text/event-stream').write('one')
+      response.flush()
+      await middle.opened
+      response.end('two')
+    }
+    const { url } = await start({ [place]: [compression()], handler })
+    const headers = { 'accept-encoding': 'gzip, br' }
+    const [one, two, three] = await underOneKey(url, { headers }, {}, { headers })
+    for (const text of [gunzipSync(one.body), two.text, gunzipSync(three.body)]) expect(JSON.parse(text)).toEqual(PROSE)
+    const live = gather(await open(url, '/live', { key: newKey(), headers }).response)
+    await until('the first event', () => live.text() === 'one')
+    middle.open()
+    expect([await live.ended, live.text()]).toEqual(['complete', 'onetwo'])
+  })
+
+  it.each([
+    ['throws', () => JSON.parse('{')],
+    ['sets no real status', (_, response) => response.writeHead(undefined).end()],
+  ])('stores the error page of a handler that %s', async (_, handler) => {
+    const { url, seen } = await start({ handler })
+    const [one, two] = await underOneKey(url, {}, {})
+    expect([one.status, two.status, two.text, seen.length]).toEqual([500, 500, one.text, 1])
+  })
+
+  it('leaves in doubt a handler that fails halfway through its answer', async () => {
+    const [middle, key] = [gate(), newKey()]
+    const handler = (_, response, next) => [response.write('half'), middle.opened.then(() => next(new Error('broke')))]
+    const { url, seen } = await start({ handler })
+    const first = gather(await open(url, '/', { key }).response)
+    middle.open()
+    expect([await first.ended, (await send(url, '/', { key })).code, seen.length]).toEqual([
+      'aborted',
+      'outcome_unknown',
+      1,
+    ])
+  })
+
+  it('leaves in doubt a handler that does not answer in time, and ignores it later', async () => {
+    let late
+    const { url, seen } = await start({ options: { timeout: '100ms' }, handler: (_, response) => (late = response) })
+    expect((await underOneKey(url, {}, {})).map(({ code }) => code)).toEqual(['outcome_unknown', 'outcome_unknown'])
+    expect(() => late.status(200).json({ late: true })).not.toThrow()
+    expect(seen.length).toBe(1)
+  })
+
+  it.each([
+    ['pipe', (source, response) => source.pipe(response)],
+    ['pipeline', (source, response) => pipeline(source, response).catch(() => {})],
+  ])('keeps what a handler sends by %s after its client has hung up', async (_, copy) => {
+    const front = await start({ handler: (_, response) => copy(Readable.from(download(front.left)), response) })
+    const key = newKey()
+    const first = open(front.url, '/', { key })
+    await first.response
+    first.hangUp()
+    expect([(await send(front.url, '/', { key })).body.equals(DOWNLOAD), front.seen.length]).toEqual([true, 1])
+  })
+
+  it('still parses the body of a client that has hung up', async () => {
+    const [reached, key] = [gate(), newKey()]
+    const slow = (_, __, next) => [reached.open(), front.left.then(() => setImmediate(next))]
+    const front = await start({ after: [slow, express.json()] })
+    const first = open(front.url, '/', { key })
+    await reached.opened
+    first.hangUp()
+    expect([(await send(front.url, '/', { key })).status, front.seen]).toEqual([201, [{ amount: 100 }]])
+  })
+
+  it('binds to the principal, and keeps tenants apart', async () => {
+    const options = { principal: async (request) => request.get('x-user'), tenant: (request) => request.get('x-org') }
+    const { url } = await start({ options })
+    const as = (user, org) => ({ headers: { 'x-user': user, 'x-org': org, authorization: randomUUID() } })
+    const answers = await underOneKey(url, as('ada', 'a'), as('ada', 'a'), as('eve', 'a'), as('eve', 'b'))
+    expect(answers.map(({ code, headers }) => code ?? headers['onceward-status'])).toEqual([
+      'executed',
+      'replayed',
+      'wrong_tenant',
+      'executed',
+    ])
+  })
+
+  it.each([
+    ['gives an object', () => ({ id: 1 })],
+    ['rejects with nothing', () => Promise.reject()],
+  ])('runs nothing when the principal option %s', async (_, principal) => {
+    const { url, seen } = await start({ options: { principal } })
+    expect([(await send(url, '/', { key: newKey() })).status, seen]).toEqual([500, []])
+  })
+
+  it('does not wait for itself when it is mounted twice', async () => {
+    const front = await start({ after: [(...args) => front.middleware(...args)] })
+    expect((await underOneKey(front.url, {}, {})).map(({ status }) => status)).toEqual([201, 201])
+  })
+
+  it('passes a large upload of an SDK on whole, and refuses JSON that it cannot search', async () => {
+    const { url, seen } = await start({ options: { maxBody: '1KiB' }, after: [express.raw({ type: '*/*' })] })
+    const [body, chunked] = [randomBytes(90_000), { 'transfer-encoding': 'chunked' }]
+    await send(url, '/', { body, headers: { ...chunked, 'content-type': 'audio/wav', 'x-stainless-retry-count': '0' } })
+    expect([(await send(url, '/', { body, headers: chunked })).code, seen]).toEqual(['body_too_large', [body]])
+  })
+
+  it('finishes the requests under way when it is closed, and refuses later ones', async () => {
+    const hold = gate()
+    const { url, seen, middleware } = await start({ handler: (_, response) => hold.opened.then(() => response.end()) })
+    const first = send(url, '/', { key: newKey() })
+    await until('the handler', () => seen.length)
+    const closed = middleware.close()
+    hold.open()
+    await closed
+    expect([(await first).status, (await send(url, '/', { key: newKey() })).code]).toEqual([200, 'draining'])
+  })
+})
+
+it.each([
+  [{ route: [] }, 'has no option route'],
+  [{ timeout: 'soon' }, 'timeout must be a duration'],
+  [{ routes: [{ id: 'a', match: 'POST /a', tll: '1h' }] }, 'Did you mean ttl?'],
+])('refuses the options %j', (options, message) =>
+  expect(forExpress({ ...base(), ...options })).rejects.toThrow(message),
+)
+
+describe('Fastify', () => {
+  async function start(handler, { options = {}, server = {}, route = {}, plugins = [] } = {}) {
+    const app = Fastify({ forceCloseConnections: true, ...server })
+    const seen = []
+    const left = gate()
+    for (const [plugin, settings] of plugins) await app.register(plugin, settings)
+    await app.register(forFastify, { ...base(), ...options })
+    app.post('/', route, (request, reply) => seen.push(request.body) && handler(request, reply))
+    app.server.on('connection', (socket) => socket.on('close', left.open))
+    onTestFinished(() => app.close())
+    return { app, seen, left: left.opened, url: await app.listen({ host: '127.0.0.1', port: 0 }) }
+  }
+  const unique = async () => ({ id: randomUUID() })
+
+  it('works with its own parser, CORS and compression', async () => {
+    const plugins = [[fastifyCors, { origin: true }], [fastifyCompress]]
+    const { url, seen } = await start(async (_, reply) => void reply.send(PROSE), { plugins })
+    const [one, two] = await underOneKey(
+      url,
+      { headers: { origin: 'https://a.test', 'accept-encoding': 'zstd, gzip' } },
+      { headers: { origin: 'https://b.test' } },
+    )
+    expect([one, two].map(({ headers }) => headers['access-control-allow-origin'])).toEqual([
+      'https://a.test',
+      'https://b.test',
+    ])
+    expect([JSON.parse(gunzipSync(one.body)), two.json(), seen]).toEqual([PROSE, PROSE, [{ amount: 100 }]])
+  })
+
+  it.each([
+    ['throws', () => Promise.reject(new Error('broke')), 500],
+    ['never answers', () => new Promise(() => {}), 502],
+  ])('does not run again a handler that %s', async (_, handler, status) => {
+    const { url, seen } = await start(handler, { options: { timeout: '500ms' } })
+    expect([...(await underOneKey(url, {}, {})).map((answer) => answer.status), seen.length]).toEqual([
+      status,
+      status,
+      1,
+    ])
+  })
+
+  it('keeps a stream whose client has hung up', async () => {
+    const front = await start(async () => Readable.from(download(front.left)))
+    const key = newKey()
+    const first = open(front.url, '/', { key })
+    await first.response
+    first.hangUp()
+    expect([(await send(front.url, '/', { key })).body.equals(DOWNLOAD), front.seen.length]).toEqual([true, 1])
+  })
+
+  it("takes the principal from a route's own onRequest hook", async () => {
+    const route = {
+      onRequest: async (request) => {
+        request.user = request.headers.authorization.split(':')[0]
+      },
+    }
+    const { url } = await start(unique, { route, options: { principal: (request) => request.user } })
+    const answers = await underOneKey(
+      url,
+      ...['ada:1', 'ada:2', 'eve:1'].map((authorization) => ({ headers: { authorization } })),
+    )
+    expect(answers.map(({ status }) => status)).toEqual([200, 200, 403])
+  })
+
+  it('works under inject', async () => {
+    const { app, seen } = await start(unique)
+    const request = { method: 'POST', url: '/', headers: { 'idempotency-key': newKey() }, payload: { a: 1 } } as const
+    const [one, two] = [await app.inject(request), await app.inject(request)]
+    expect([one.json().id.length, two.body, seen]).toEqual([36, one.body, [{ a: 1 }]])
+  })
+
+  it('works over HTTP/2', async () => {
+    const { url, seen } = await start(unique, { server: { http2: true } })
+    const client = connect(url)
+    const headers = { ':method': 'POST', 'content-type': 'application/json', 'idempotency-key': newKey() }
+    const post = async () => `${await buffer(client.request(headers).end('{"a":1}'))}`
+    const [one, two] = [await post(), await post()]
+    await once(client.close() ?? client, 'close')
+    expect([JSON.parse(one).id.length, two, seen]).toEqual([36, one, [{ a: 1 }]])
+  })
+})
