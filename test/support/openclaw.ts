@@ -111,6 +111,8 @@ export async function startOpenClaw(change: (config) => void = () => {}) {
     HOME: home,
     TMPDIR: home,
     NODE_COMPILE_CACHE: join(TOOLS, 'openclaw', 'compile-cache'),
+    // Or its launcher starts a second process to move that cache, and a SIGKILL reaches only the first.
+    OPENCLAW_PACKAGED_COMPILE_CACHE_RESPAWNED: '1',
     OPENCLAW_STATE_DIR: stateDir,
     OPENCLAW_CONFIG_PATH: join(home, 'openclaw.json'),
     OPENCLAW_DISABLE_BONJOUR: '1',
