@@ -6,7 +6,7 @@ import type { Engine } from '../operations/engine.js'
 import { callerDigest } from '../operations/identity.js'
 import { type Attempt, DEFAULT_TERMS } from '../operations/record.js'
 import type { Log } from '../telemetry/log.js'
-import type { Call } from './calls.js'
+import type { Call, Run } from './calls.js'
 import type { Lane, Place } from './lane.js'
 import type { Peer } from './peer.js'
 import { errorAnswer, type Fields, type Frame, fieldsOf, responseTo } from './protocol.js'
@@ -24,6 +24,7 @@ export interface CallContext {
   /** How long a duplicate waits for the first answer. */
   readonly waitMs: number
   readonly rescue: Rescue | undefined
+  readonly onDuplicateReport: (tenant: string, run: Run) => void
   readonly log: Log
 }
 
@@ -181,7 +182,7 @@ export class RelayedCall {
   async #answer(verdict: Verdict): Promise<void> {
     if (verdict.kind === 'refused') return this.#refuse(verdict)
     const { key, report } = this.#call
-    if (report) this.#context.log.info(`[DEDUPE] DUPLICATE_EVENT exec.finished runId=${JSON.stringify(report.runId)}`)
+    if (report) this.#context.onDuplicateReport(this.#peer.tenant, report)
     try {
       for await (const answer of decodeAnswers(verdict.answer, key)) this.#reply(responseTo(this.#id, answer))
     } catch (error) {
