@@ -1,15 +1,30 @@
 import { type Flags, loadConfig } from '../config/load.js'
-import { startGateway } from '../gateway/gateway.js'
+import type { Config } from '../config/schema.js'
+import { IS_WORKER, leavePrimary, orphaned } from '../gateway/worker-link.js'
 import { createLog } from '../telemetry/log.js'
 
 export async function serve(flags: Flags): Promise<void> {
-  const config = await loadConfig(flags)
-  const log = createLog(config.log.level)
-  const stopAsked = new Promise<string>((resolve) => process.on('SIGTERM', resolve).once('SIGINT', resolve))
-  const gateway = await startGateway(config, log)
+  const signalled = new Promise<string>((resolve) => process.on('SIGTERM', resolve).once('SIGINT', resolve))
+  const stopAsked = IS_WORKER ? Promise.race([signalled, orphaned()]) : signalled
+  try {
+    await run(await loadConfig(flags), stopAsked)
+  } finally {
+    if (IS_WORKER) leavePrimary()
+  }
+}
+
+async function run(config: Config, stopAsked: Promise<string>): Promise<void> {
+  const log = createLog(config.log.level, config.log.format)
   // A crash would put every running operation in doubt, which is worse than any one fault.
-  process.on('uncaughtException', (error) => log.error({ err: error }, 'Unexpected error'))
-  log.info(`${await stopAsked}: draining`)
-  await gateway.stop()
-  log.info('Stopped')
+  const survive = (): unknown => process.on('uncaughtException', (err) => log.error({ err }, 'Unexpected error'))
+  if (config.gateway.workers > 1 && !IS_WORKER) {
+    survive()
+    process.exitCode = await (await import('../gateway/workers.js')).runWorkers(config, log, stopAsked)
+  } else {
+    const gateway = await (await import('../gateway/gateway.js')).startGateway(config, log)
+    survive()
+    log.info(`${await stopAsked}: draining`)
+    await gateway.stop()
+  }
+  if (!process.exitCode) log.info('Stopped')
 }

@@ -1,0 +1,16 @@
+import { loadConfig } from '../config/load.js'
+import { DEFAULT_ADMIN_ADDRESS } from '../console/admin.js'
+import { adminToken } from '../console/token.js'
+import type { DataFlags } from './options.js'
+import { print, printJson } from './output.js'
+
+/** The token is in the link's fragment, which a browser sends to no server. */
+export async function consoleLink(flags: DataFlags): Promise<void> {
+  const config = await loadConfig(flags)
+  const { host, port } = config.gateway.admin_listen ?? DEFAULT_ADMIN_ADDRESS
+  const reachable = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host
+  const token = await adminToken(config)
+  const url = `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${port}/#token=${encodeURIComponent(token)}`
+  if (flags.json) printJson({ url, token })
+  else print(url)
+}

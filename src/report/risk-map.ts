@@ -1,0 +1,40 @@
+import type { Route } from '../http/route.js'
+import { formatDuration } from '../units.js'
+
+/** A route as an auditor sees it. */
+export interface RouteRisk {
+  readonly id: string
+  readonly match: string
+  readonly risk: string | null
+  readonly requires_idempotency: boolean
+  readonly ttl: string
+  readonly schema_version: string
+  readonly on_store_down: 'open' | 'closed'
+  readonly on_in_doubt: 'refuse' | 'retry'
+  /** How a risky route can run an operation twice, and what to set. */
+  readonly warnings: readonly string[]
+}
+
+const HARMLESS = /^(none|low)$/i
+
+export function riskMap(routes: readonly Route[]): RouteRisk[] {
+  return routes.map((route) => ({
+    id: route.id,
+    match: `${route.methods.join(',')} ${route.path}`,
+    risk: route.risk ?? null,
+    requires_idempotency: route.requiresKey,
+    ttl: formatDuration(route.terms.ttlMs),
+    schema_version: route.terms.schemaVersion,
+    on_store_down: route.failsOpen ? 'open' : 'closed',
+    on_in_doubt: route.terms.onInDoubt,
+    warnings: route.risk && !HARMLESS.test(route.risk) ? warningsFor(route) : [],
+  }))
+}
+
+function warningsFor({ requiresKey, failsOpen, webhook }: Route): string[] {
+  return [
+    // A provider names every event itself.
+    ...(requiresKey || webhook ? [] : ['is risky and does not require a key: set requires_idempotency: true']),
+    ...(failsOpen ? ['is risky and runs unprotected while the store is down: set on_store_down: closed'] : []),
+  ]
+}

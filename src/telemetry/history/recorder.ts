@@ -1,0 +1,66 @@
+import { messageOf } from '../../errors.js'
+import type { Records } from '../../store/records.js'
+import type { Log } from '../log.js'
+import type { Sample } from '../meter.js'
+import { seriesKey } from '../tally.js'
+import { EvictionWatch } from './evictions.js'
+import { HistoryWriter } from './writer.js'
+
+/** A flush rests this many times as long as it took, so a slow store or a crowd of writers gets fewer of them. */
+const REST_FACTOR = 4
+const MAX_REST_MS = 5000
+const EVICTIONS_EVERY_MS = 5000
+
+/** Decides when the history is written. A failure is logged once, and the counts wait for the store. */
+export class HistoryRecorder {
+  readonly #writer: HistoryWriter
+  readonly #evictions: EvictionWatch
+  readonly #log: Log
+  #flushing: Promise<void> | undefined
+  #restUntil = 0
+  #evictionsAt = 0
+  #failing = false
+
+  constructor(records: Records, retentionMs: number, log: Log) {
+    this.#writer = new HistoryWriter(records, retentionMs)
+    this.#evictions = new EvictionWatch(records)
+    this.#log = log
+  }
+
+  add(sample: Sample): void {
+    this.#writer.add(sample)
+  }
+
+  tick(): void {
+    if (performance.now() < this.#restUntil) return
+    this.#flushing ??= this.#flush().finally(() => {
+      this.#flushing = undefined
+    })
+  }
+
+  async close(): Promise<void> {
+    await this.#flushing
+    await this.#writer
+      .flush()
+      .catch((error: unknown) => this.#log.warn(`The last counts are missing from the history: ${messageOf(error)}`))
+  }
+
+  async #flush(): Promise<void> {
+    const start = performance.now()
+    try {
+      await this.#writer.flush()
+      if (start >= this.#evictionsAt) {
+        this.#evictionsAt = start + EVICTIONS_EVERY_MS
+        const evicted = await this.#evictions.uncounted()
+        const series = new Map([[seriesKey('idempo_store_evictions_total'), [evicted]]])
+        if (evicted > 0) this.add({ series, usage: new Map(), conflicts: [] })
+      }
+      this.#failing = false
+    } catch (error) {
+      if (!this.#failing) this.#log.warn(`The history cannot be written, and its counts wait: ${messageOf(error)}`)
+      this.#failing = true
+    }
+    const end = performance.now()
+    this.#restUntil = end + Math.min(MAX_REST_MS, (end - start) * REST_FACTOR)
+  }
+}

@@ -1,0 +1,94 @@
+import type { Cancel } from '../clock.js'
+import type { Config } from '../config/schema.js'
+import { DEFAULT_TENANT } from '../http/callers.js'
+import type { Records } from '../store/records.js'
+import { VERSION } from '../version.js'
+import { HistoryRecorder } from './history/recorder.js'
+import type { Log } from './log.js'
+import type { Sample } from './meter.js'
+import { type Levels, METRICS, type Metric, type MetricName } from './metrics.js'
+import { storeLevels } from './store-levels.js'
+import { addAll, countOf, duplicateTurnRate, seriesKey, type Tally, TENANT_BUCKETS, tenantBucket } from './tally.js'
+
+export const SAMPLE_EVERY_MS = 500
+const RECENT_MS = 300_000
+
+/** What the processes of one instance counted since they were last asked, and their gauges now. */
+export interface Reading {
+  readonly samples: readonly Sample[]
+  readonly levels: Levels
+}
+
+/** It never rejects. */
+export type Source = () => Reading | Promise<Reading>
+
+/** An instance's totals since it started. They are kept here, so a worker that dies takes none with it. */
+export class Monitor {
+  readonly #records: Records
+  readonly #source: Source
+  readonly #totals: Tally
+  readonly #recorder: HistoryRecorder | undefined
+  readonly #cancel: Cancel
+  readonly #newKeys: { readonly at: number; readonly count: number }[] = []
+  #scraping: Promise<Levels> | undefined
+
+  constructor({ telemetry, tenants }: Config, routes: readonly string[], records: Records, source: Source, log: Log) {
+    this.#records = records
+    this.#source = source
+    this.#totals = zeros(routes, tenants.header ? [...Array(TENANT_BUCKETS).keys()] : [tenantBucket(DEFAULT_TENANT)])
+    this.#recorder = telemetry.history ? new HistoryRecorder(records, telemetry.retention.ms, log) : undefined
+    this.#cancel = records.clock.every(SAMPLE_EVERY_MS, () => this.#gather().then(() => this.#recorder?.tick()))
+  }
+
+  /** Prometheus's text, with everything that was counted before the call. */
+  async scrape(): Promise<string> {
+    // The endpoint is open, so any number of scrapes at once put one question to the store.
+    this.#scraping ??= storeLevels(this.#records).finally(() => {
+      this.#scraping = undefined
+    })
+    const [stored, own, { expose }] = await Promise.all([this.#scraping, this.#gather(), import('./exposition.js')])
+    const levels: Levels = {
+      ...stored,
+      ...own,
+      idempo_recent_new_keys: this.#newKeys.reduce((sum, { count }) => sum + count, 0),
+      session_duplicate_turn_rate: duplicateTurnRate(this.#totals),
+    }
+    const rows = new Map(this.#totals).set(seriesKey('gateway_build_info', VERSION), [1])
+    for (const [name, value] of Object.entries(levels)) rows.set(seriesKey(name as MetricName), [value])
+    return expose(rows)
+  }
+
+  /** Writes the last counts to the history. */
+  async close(): Promise<void> {
+    this.#cancel()
+    await this.#gather()
+    await this.#recorder?.close()
+  }
+
+  async #gather(): Promise<Levels> {
+    const { samples, levels } = await this.#source()
+    const at = performance.now()
+    for (const sample of samples) {
+      addAll(this.#totals, sample.series)
+      this.#recorder?.add(sample)
+      const count = countOf(sample.series, 'idempo_claim_total')
+      if (count > 0) this.#newKeys.push({ at, count })
+    }
+    while ((this.#newKeys[0]?.at ?? at) < at - RECENT_MS) this.#newKeys.shift()
+    return levels
+  }
+}
+
+/** A series that starts at 0 lets `rate` and `increase` see its first event. */
+function zeros(routes: readonly string[], buckets: readonly number[]): Tally {
+  const rows: Tally = new Map()
+  for (const [name, { type, routed, detail }] of Object.entries(METRICS) as [MetricName, Metric][]) {
+    // The store counts its evictions. A 0 while it is away would read as a reset, and then as a jump.
+    if (type === 'gauge' || name === 'idempo_store_evictions_total') continue
+    for (const value of detail?.slice(1) ?? [''])
+      for (const route of routed ? routes : [''])
+        for (const bucket of routed && type === 'counter' ? buckets : [''])
+          rows.set(seriesKey(name, value, String(bucket), route), [0])
+  }
+  return rows
+}

@@ -1,0 +1,55 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { listed } from '../inbox/attention.js'
+import { EVENT, eventPart } from '../inbox/parts.js'
+import { unlessUnreadable } from '../inbox/planner.js'
+import { WORK_LIST } from '../inbox/session.js'
+import { Sessions } from '../inbox/sessions.js'
+import { UNSETTLED_LIST } from '../operations/identity.js'
+import type { Records } from '../store/records.js'
+import type { Levels } from './metrics.js'
+
+/** Gauges that count a list in the store stop here. */
+const MAX_COUNTED = 10_000
+/** The lag is taken from this many sessions at the front of the work list. */
+const LAG_SESSIONS = 8
+/** A scrape must answer while the store hangs, well within Prometheus's own 10 s. */
+const PATIENCE_MS = 3000
+
+/** The gauges that describe the whole store. Only `idempo_store_up` is given when it does not answer. */
+export async function storeLevels(records: Records): Promise<Levels> {
+  const down = { idempo_store_up: 0 }
+  const waiting = new AbortController()
+  try {
+    return await Promise.race([read(records), sleep(PATIENCE_MS, down, { signal: waiting.signal })])
+  } catch {
+    return down
+  } finally {
+    waiting.abort()
+  }
+}
+
+async function read(records: Records): Promise<Levels> {
+  const { store } = records
+  const sessions = new Sessions(records)
+  const [inDoubt, parked, overdue, evictions = 0] = await Promise.all([
+    store.due(UNSETTLED_LIST, MAX_COUNTED),
+    listed(sessions, MAX_COUNTED),
+    store.due(WORK_LIST, LAG_SESSIONS),
+    // A server may hide its statistics, and be up all the same.
+    store.evictions?.().catch(() => undefined),
+  ])
+  const waitsMs = await Promise.all(overdue.map((id) => waitMs(sessions, id).catch(unlessUnreadable)))
+  return {
+    session_parked: parked.length,
+    session_inbox_lag_seconds: Math.max(0, ...waitsMs.map((ms = 0) => ms / 1000)),
+    idempo_store_up: 1,
+    idempo_operations_in_doubt: inDoubt.length,
+    idempo_store_evictions_total: evictions,
+  }
+}
+
+async function waitMs(sessions: Sessions, id: string): Promise<number> {
+  const first = (await sessions.read(id))?.session.firstEvent
+  const part = first && (await sessions.read(id, [eventPart(first)]))?.parts[0]
+  return part ? sessions.records.clock.now() - EVENT.decode(part).fields.receivedAt : 0
+}

@@ -1,0 +1,104 @@
+import {
+  defaultTextMapGetter,
+  defaultTextMapSetter,
+  ROOT_CONTEXT,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  type Tracer,
+  trace,
+} from '@opentelemetry/api'
+import { setGlobalErrorHandler, W3CTraceContextPropagator } from '@opentelemetry/core'
+import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-http'
+import { detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources'
+import { BasicTracerProvider, BatchSpanProcessor } from '@opentelemetry/sdk-trace-base'
+import { messageOf } from '../errors.js'
+import type { Inbound } from '../http/exchange.js'
+import type { Report, Trace } from '../http/report.js'
+import type { Admitted } from '../operations/admission.js'
+import type { OperationEvent } from '../operations/context.js'
+import type { Attempt } from '../operations/record.js'
+import { VERSION } from '../version.js'
+import { nameHash } from './audit.js'
+import { requestIdOf } from './request-id.js'
+
+/** A collector that is away delays a stop by no more than this. */
+const EXPORT_TIMEOUT_MS = 3000
+const TRACES_PATH = '/v1/traces'
+
+/** A `claim` span for each protected request, with an `upstream` span inside it when the request ran. */
+export class Tracing {
+  readonly #provider: BasicTracerProvider
+  readonly #tracer: Tracer
+  readonly #propagator = new W3CTraceContextPropagator()
+  readonly #calls = new WeakMap<Attempt, { readonly span: Span; readonly startedAt: number }>()
+  readonly #failed: (error: unknown) => void
+
+  /** Without an endpoint, the standard `OTEL_EXPORTER_OTLP_*` variables name it. */
+  constructor(endpoint: URL | undefined, warn: (message: string) => void) {
+    const url = endpoint && new URL(endpoint)
+    if (url && !url.pathname.endsWith(TRACES_PATH)) url.pathname = url.pathname.replace(/\/?$/, TRACES_PATH)
+    const exporter = new OTLPTraceExporter({ timeoutMillis: EXPORT_TIMEOUT_MS, ...(url && { url: url.href }) })
+    const own = resourceFromAttributes({ 'service.name': 'onceward', 'service.version': VERSION })
+    this.#provider = new BasicTracerProvider({
+      resource: own.merge(detectResources({ detectors: [envDetector] })),
+      spanProcessors: [new BatchSpanProcessor(exporter, { scheduledDelayMillis: 1000, maxQueueSize: 16_384 })],
+    })
+    this.#tracer = this.#provider.getTracer('onceward', VERSION)
+    this.#failed = (error: unknown): void => warn(`Traces could not be exported: ${messageOf(error)}`)
+    setGlobalErrorHandler(this.#failed)
+  }
+
+  open(inbound: Inbound, attempt: Attempt): Trace {
+    const parent = this.#propagator.extract(ROOT_CONTEXT, inbound.headers, defaultTextMapGetter)
+    // The path is left out: it may hold a key or a credential.
+    const attributes = {
+      'http.request.method': inbound.method,
+      'onceward.route': attempt.terms.route,
+      'onceward.operation': attempt.hash,
+      'onceward.tenant_hash': nameHash(attempt.tenant),
+    }
+    const claim = this.#tracer.startSpan('claim', { kind: SpanKind.SERVER, attributes }, parent)
+    return {
+      admitted: ({ kind }: Admitted): void => void claim.addEvent(kind),
+      upstream: (): string[] => {
+        const span = this.#tracer.startSpan('upstream', { kind: SpanKind.CLIENT }, trace.setSpan(parent, claim))
+        this.#calls.set(attempt, { span, startedAt: performance.now() })
+        const headers: Record<string, string> = {}
+        this.#propagator.inject(trace.setSpan(parent, span), headers, defaultTextMapSetter)
+        return Object.entries(headers).flat()
+      },
+      end: (report: Report): void => {
+        const { outcome, status, refusal } = report
+        this.#endCall(attempt, undefined, refusal?.code)
+        claim.setAttributes({
+          'http.route': report.route.path,
+          'http.response.status_code': status,
+          'onceward.outcome': outcome,
+          'onceward.request_id': requestIdOf(report),
+          'error.type': refusal?.code,
+        })
+        if (refusal && (status ?? 0) >= 500) claim.setStatus({ code: SpanStatusCode.ERROR })
+        claim.end()
+      },
+    }
+  }
+
+  /** Ends `upstream` where the answer did, so that the commit and the delivery are not laid to the upstream. */
+  observe(event: OperationEvent): void {
+    if (event.kind === 'completed') this.#endCall(event.attempt, event.runMs, undefined)
+    else if (event.kind === 'in-doubt') this.#endCall(event.attempt, undefined, event.reason)
+  }
+
+  close(): Promise<void> {
+    return this.#provider.shutdown().catch(this.#failed)
+  }
+
+  #endCall(attempt: Attempt, runMs: number | undefined, failure: string | undefined): void {
+    const call = this.#calls.get(attempt)
+    if (!call) return
+    this.#calls.delete(attempt)
+    if (failure) call.span.setAttribute('error.type', failure).setStatus({ code: SpanStatusCode.ERROR })
+    call.span.end(Math.min(performance.now(), call.startedAt + (runMs ?? Number.POSITIVE_INFINITY)))
+  }
+}
