@@ -14,6 +14,7 @@ import { parseKey } from '../operations/key.js'
 import { type ListedState, Lookup, type Scope, type Summary } from '../operations/lookup.js'
 import type { Operator, Resolution } from '../operations/operator.js'
 import type { Records } from '../store/records.js'
+import { audited } from '../telemetry/audit.js'
 import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { note, print, printable, printJson, printTable } from './output.js'
@@ -126,7 +127,8 @@ function act(
 ): Promise<void> {
   return withStore(flags, async (records, config) => {
     const { hash } = await find(records, config, target, flags)
-    await action(await operatorOf(config, records), hash)
+    const operator = await operatorOf(config, records)
+    await audited(config, { via: 'cli', action: result, operation: hash }, () => action(operator, hash))
     if (flags.json) printJson({ hash, result })
     else print(`Operation ${hash} is ${result}.`)
   })

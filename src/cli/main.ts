@@ -4,6 +4,7 @@ import { ConfigError, messageOf } from '../errors.js'
 import { VERSION } from '../version.js'
 import { addArchiveCommands } from './commands/archive.js'
 import { addKeysCommands } from './commands/keys.js'
+import { addObserveCommands } from './commands/observe.js'
 import { addSessionsCommands } from './commands/sessions.js'
 import { addSetupCommands } from './commands/setup.js'
 
@@ -12,7 +13,8 @@ const program = new Command('onceward')
   .description('An idempotency gateway: each operation runs at most once, and every duplicate gets the first answer.')
   .version(VERSION)
   .exitOverride()
-for (const add of [addSetupCommands, addKeysCommands, addSessionsCommands, addArchiveCommands]) add(program)
+for (const add of [addSetupCommands, addKeysCommands, addSessionsCommands, addArchiveCommands, addObserveCommands])
+  add(program)
 
 // `onceward keys list | head` closes the pipe early, and that is no failure.
 process.stdout.on('error', () => {})

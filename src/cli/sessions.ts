@@ -1,4 +1,5 @@
 import { inboxSettings } from '../config/inbox.js'
+import type { Config } from '../config/schema.js'
 import { DEFAULT_TENANT } from '../http/callers.js'
 import { Directory } from '../inbox/directory.js'
 import { missingSession, SessionOperator, type Settled } from '../inbox/operator.js'
@@ -6,6 +7,7 @@ import type { Address } from '../inbox/session.js'
 import { Sessions } from '../inbox/sessions.js'
 import { type SessionState, type SessionSummary, summarizeSession } from '../inbox/summary.js'
 import type { EventView } from '../inbox/transcript.js'
+import { audited, sessionHashes } from '../telemetry/audit.js'
 import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { note, print, printable, printJson, printTable } from './output.js'
@@ -77,19 +79,19 @@ export function show(key: string, flags: SessionFlags): Promise<void> {
 }
 
 export function retry(key: string, flags: SessionFlags): Promise<void> {
-  return withSession(key, flags, async (sessions, address) => {
+  return actOn(key, flags, 'session retry', async (sessions, address) => {
     report(flags, await new SessionOperator(sessions).retry(address), 'will be tried again', 'queued again')
   })
 }
 
 export function skip(key: string, flags: SessionFlags): Promise<void> {
-  return withSession(key, flags, async (sessions, address) => {
+  return actOn(key, flags, 'session skip', async (sessions, address) => {
     report(flags, await new SessionOperator(sessions).skip(address), 'is closed without a reply', 'discarded')
   })
 }
 
 export function forget(key: string, flags: SessionFlags): Promise<void> {
-  return withSession(key, flags, async (sessions, address) => {
+  return actOn(key, flags, 'session forget', async (sessions, address) => {
     await new SessionOperator(sessions).forget(address)
     if (flags.json) printJson({ ...address, forgotten: true })
     else print('The session is erased. An event that is delivered again will be taken for new.')
@@ -99,12 +101,23 @@ export function forget(key: string, flags: SessionFlags): Promise<void> {
 function withSession(
   key: string,
   flags: SessionFlags,
-  work: (sessions: Sessions, address: Address) => Promise<void>,
+  work: (sessions: Sessions, address: Address, config: Config) => Promise<void>,
 ): Promise<void> {
   return withStore(flags, (records, config) => {
     const sessionKey = inboxSettings(config).canonicalKey(key.trim())
-    return work(new Sessions(records), { tenant: flags.tenant ?? DEFAULT_TENANT, sessionKey })
+    return work(new Sessions(records), { tenant: flags.tenant ?? DEFAULT_TENANT, sessionKey }, config)
   })
+}
+
+function actOn(
+  key: string,
+  flags: SessionFlags,
+  action: string,
+  work: (sessions: Sessions, address: Address) => Promise<void>,
+): Promise<void> {
+  return withSession(key, flags, (sessions, address, config) =>
+    audited(config, { via: 'cli', action, ...sessionHashes(address) }, () => work(sessions, address)),
+  )
 }
 
 async function* everySession(directory: Directory): AsyncGenerator<SessionSummary> {

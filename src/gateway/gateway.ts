@@ -1,8 +1,7 @@
 import type { Config } from '../config/schema.js'
-import { messageOf } from '../errors.js'
-import type { Report } from '../http/report.js'
 import { SdkRetries } from '../http/sdk-retries.js'
 import type { Log } from '../telemetry/log.js'
+import { Telemetry } from '../telemetry/telemetry.js'
 import { identifyCallers } from '../tenants/forward-auth.js'
 import { Front } from './front.js'
 import { startInbox } from './inbox.js'
@@ -11,6 +10,7 @@ import { catalogueOf } from './routes.js'
 import { openRecords, startEngine } from './runtime.js'
 import { tunnelTo } from './upgrade.js'
 import { Upstream } from './upstream.js'
+import { joinAdmin } from './worker-link.js'
 
 export interface Gateway {
   readonly url: string
@@ -31,19 +31,24 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
     const catalogue = await catalogueOf(config)
     const upstream = new Upstream(config)
     closers.push(() => upstream.close())
-    const records = await openRecords(config, warn)
+    const { routes } = catalogue
+    const telemetry = await Telemetry.start(config, routes, log)
+    closers.push(() => telemetry.close())
+    const records = await openRecords(config, warn, telemetry.onTrip)
     closers.push(() => records.store.close())
-    const engine = await startEngine(config, { records, warn })
+    const engine = await startEngine(config, { records, warn, observe: telemetry.observe })
     closers.push(() => engine.close())
+    closers.push(await joinAdmin({ config, routes, store: records.store, source: () => telemetry.read(engine), log }))
 
     const sdkRetries = gateway.sdk_retries.enabled ? new SdkRetries(engine, gateway.sdk_retries.window.ms) : undefined
     closers.push(() => sdkRetries?.settled())
     const identify = identifyCallers(tenants, upstream.forwarding.trusted, warn)
-    const report = ({ route, operation, refusal }: Report): void => {
-      if (refusal?.cause) log.warn({ route: route.id, operation, code: refusal.code }, messageOf(refusal.cause))
-    }
-    const guard = { engine, catalogue, identify, sdkRetries, report }
-    const { inbox, endpoint, close: closeInbox } = startInbox(config, { engine, identify, log })
+    const guard = { engine, catalogue, identify, sdkRetries, report: telemetry.report, trace: telemetry.trace }
+    const {
+      inbox,
+      endpoint,
+      close: closeInbox,
+    } = startInbox(config, { engine, identify, log, observe: telemetry.observeInbox })
     closers.push(closeInbox)
     const relaying = { engine, upstream, identify, inbox, log }
     const relay = gateway.preset === 'openclaw' ? new (await import('./relay.js')).Relay(config, relaying) : undefined

@@ -44,13 +44,13 @@ class Guarded implements Report {
   readonly inbound: Inbound
   tenant: string = ANYONE.tenant
   outcome: Report['outcome'] = 'refused'
+  key: string | undefined
   operation: string | undefined
   status: number | undefined
   refusal: Refusal | undefined
   readonly #options: GuardOptions
   readonly #outbound: Outbound
   readonly #app: App
-  #key: string | undefined
 
   constructor(options: GuardOptions, route: Route, inbound: Inbound, outbound: Outbound, app: App) {
     this.#options = options
@@ -81,7 +81,7 @@ class Guarded implements Report {
   async #protect(request: Protectable, caller: Caller, retryCount: number): Promise<void> {
     const { engine, sdkRetries } = this.#options
     this.tenant = caller.tenant
-    this.#key = request.key
+    this.key = request.key
     let attempt = this.#attempt(request, caller)
     if (request.key === undefined && sdkRetries) {
       const placed = await sdkRetries.place(attempt, retryCount, this.#outbound, () => this.refusal)
@@ -129,8 +129,8 @@ class Guarded implements Report {
       await claim.release()
       return this.#deliver('executed', reply, without(reply.meta.headers, 'content-length', STATUS_HEADER))
     }
-    const { stored, first } = splitMeta(reply.meta, this.#key)
-    const headers = restoreHeaders(stored, this.#key).concat(first)
+    const { stored, first } = splitMeta(reply.meta, this.key)
+    const headers = restoreHeaders(stored, this.key).concat(first)
     if (reply.kind === 'stream') {
       return this.#deliver('executed', { ...reply, chunks: claim.stream({ ...reply, meta: stored }) }, headers)
     }
@@ -146,7 +146,7 @@ class Guarded implements Report {
       // Nothing has shown that this delivery is the provider's, so it may not read the answer.
       if (route.webhook && !route.webhook.verify)
         return this.#deliver('replayed', { kind: 'whole', meta, body: NO_BODY }, [])
-      return this.#deliver('replayed', verdict.answer, restoreHeaders(meta, this.#key))
+      return this.#deliver('replayed', verdict.answer, restoreHeaders(meta, this.key))
     }
     if (verdict.code !== 'store_unavailable' || verdict.ran || !route.failsOpen || !unsentBody)
       return this.#refuse(verdict)

@@ -9,6 +9,8 @@ export interface Report {
   readonly route: Route
   readonly tenant: string
   readonly outcome: 'executed' | 'replayed' | 'unprotected' | 'refused'
+  /** The raw key, only so that it can be kept out of whatever is written down. */
+  readonly key: string | undefined
   readonly operation: string | undefined
   /** Not known for a request that was passed through. */
   readonly status: number | undefined

@@ -33,11 +33,13 @@ export class Claim {
   readonly attempt: Attempt
   readonly #context: ClaimContext
   readonly #lease: Lease
+  readonly #grantedAt: number
 
   constructor(context: ClaimContext, attempt: Attempt, lease: Lease) {
     this.#context = context
     this.attempt = attempt
     this.#lease = lease
+    this.#grantedAt = context.clock.now()
   }
 
   /** Aborts when the lease is lost. The holder may still complete: a late answer settles the doubt. */
@@ -101,7 +103,7 @@ export class Claim {
     const at = clock.now()
     const envelope = { status, headers, bytes, sha256, gatewayBuild: VERSION, at, timeZone: attempt.timeZone }
     const completion = { envelope, savedSegments, rest }
-    const runMs = at - lease.binding.startedAt
+    const runMs = at - this.#grantedAt
     let storedBytes: number | undefined
     try {
       storedBytes = await commit(this.#context, lease, completion, lease.hasChunks)
