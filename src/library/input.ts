@@ -1,3 +1,4 @@
+/// <reference lib="es2024.string" />
 import { hash } from 'node:crypto'
 import { types } from 'node:util'
 import { OncewardError, refuse } from '../errors.js'
@@ -33,7 +34,7 @@ class Canonical {
     if (++this.#values > MAX_INPUT_VALUES) throw invalid(`has more than ${MAX_INPUT_VALUES} values`)
     switch (typeof value) {
       case 'string':
-        return JSON.stringify(value)
+        return quoted(value)
       case 'number':
         return Object.is(value, -0) ? '-0' : String(value)
       case 'bigint':
@@ -56,7 +57,7 @@ class Canonical {
       return `[${text}]`
     }
     if (!isPlainObject(value)) return this.#instance(value, depth)
-    for (const key of Object.keys(value).sort()) text += `${JSON.stringify(key)}:${this.of(value[key], depth)},`
+    for (const key of Object.keys(value).sort()) text += `${quoted(key)}:${this.of(value[key], depth)},`
     return `{${text}}`
   }
 
@@ -72,6 +73,11 @@ class Canonical {
     // Its state may be in private fields, where two different inputs would look the same.
     throw invalid(`holds ${kindOf(value)}, which has no toJSON`)
   }
+}
+
+/** A length is far cheaper than escaping. Lone surrogates need the escapes: they would all hash as U+FFFD. */
+function quoted(text: string): string {
+  return text.isWellFormed() ? `'${text.length}'${text}` : JSON.stringify(text)
 }
 
 function invalid(why: string): OncewardError {

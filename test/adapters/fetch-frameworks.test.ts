@@ -138,6 +138,17 @@ describe('a fetch handler', () => {
     await handler.close()
   })
 
+  it('closes although a streamed answer has not been read', async () => {
+    const body = randomBytes(200_000)
+    const handler = await withOnceward(
+      () => new Response(new Blob([body, body]).stream().pipeThrough(new TransformStream())),
+      base(),
+    )
+    const response = await handler(post(newKey()))
+    await handler.close()
+    expect((await response.arrayBuffer()).byteLength).toBe(400_000)
+  })
+
   it('gets its further arguments, and may return a response with fixed headers', async () => {
     const handler = await withOnceward((_, target: string) => Response.redirect(target, 303), base())
     for (const [key, expected] of [

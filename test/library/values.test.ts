@@ -98,7 +98,7 @@ describe('stored values', () => {
 
 describe("an input's fingerprint", () => {
   it('is the one that stored records hold', () =>
-    expect(fingerprintOf(SAMPLE)).toMatchInlineSnapshot(`"9xXQ9gx6LgW1GR2dDsPuWB"`))
+    expect(fingerprintOf(SAMPLE)).toMatchInlineSnapshot(`"IOr2WMF1DapzB1GjxaNE8j"`))
 
   it('ignores order and realm', () => {
     const one = {

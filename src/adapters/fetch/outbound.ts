@@ -35,34 +35,31 @@ export class FetchOutbound implements Outbound {
     this.#closed(true)
   }
 
-  /** Resolves when the stream has been read, has failed or has lost its reader. */
-  stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
-    return new Promise((resolve) => {
-      const iterator = chunks[Symbol.asyncIterator]()
-      const read = (): Promise<IteratorResult<Buffer> | Error> =>
-        iterator.next().catch((cause: unknown) => new Error('The answer was cut short.', { cause }))
-      // The first read starts now: an iterator that never started cannot be told that its reader has left.
-      let first: ReturnType<typeof read> | undefined = read()
-      const end = (delivered: boolean): void => {
-        if (!delivered) iterator.return?.().catch(() => {})
-        this.#closed(delivered)
-        resolve()
-      }
-      const pull = async (controller: ReadableStreamDefaultController<Buffer>): Promise<void> => {
-        const next = await (first ?? read())
-        first = undefined
-        if (next instanceof Error || this.gone) {
-          end(false)
-          controller.error(await sleep(FAILURE_DELAY_MS, next instanceof Error ? next : this.#request.signal.reason))
-        } else if (next.done) {
-          end(true)
-          controller.close()
-        } else controller.enqueue(next.value)
-      }
-      this.#whenGone(() => end(false))
-      this.#answer(status, headers, new ReadableStream({ pull, cancel: (): void => end(false) }, { highWaterMark: 0 }))
-      if (BODILESS.has(status)) end(false)
-    })
+  /** Resolves at once: nothing obliges the holder of a `Response` to read it, and a close must not wait for that. */
+  async stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
+    const iterator = chunks[Symbol.asyncIterator]()
+    const read = (): Promise<IteratorResult<Buffer> | Error> =>
+      iterator.next().catch((cause: unknown) => new Error('The answer was cut short.', { cause }))
+    // The first read starts now: an iterator that never started cannot be told that its reader has left.
+    let first: ReturnType<typeof read> | undefined = read()
+    const end = (delivered: boolean): void => {
+      if (!delivered) iterator.return?.().catch(() => {})
+      this.#closed(delivered)
+    }
+    const pull = async (controller: ReadableStreamDefaultController<Buffer>): Promise<void> => {
+      const next = await (first ?? read())
+      first = undefined
+      if (next instanceof Error || this.gone) {
+        end(false)
+        controller.error(await sleep(FAILURE_DELAY_MS, next instanceof Error ? next : this.#request.signal.reason))
+      } else if (next.done) {
+        end(true)
+        controller.close()
+      } else controller.enqueue(next.value)
+    }
+    this.#whenGone(() => end(false))
+    this.#answer(status, headers, new ReadableStream({ pull, cancel: (): void => end(false) }, { highWaterMark: 0 }))
+    if (BODILESS.has(status)) end(false)
   }
 
   #answer(status: number, list: string[], body: BodyInit): void {

@@ -102,7 +102,8 @@ export class UnaryExchange implements Sourced<UnaryRequest>, Outbound, App {
         this.#thrown = error
         return failureOf(error)
       }
-      this.#next({ ...this.source, header, signal: timeout.signal })
+      Promise.resolve({ ...this.source, header, signal: timeout.signal })
+        .then(this.#next)
         .then(returned)
         .catch(failed)
         .then(resolve, (cause: unknown) => resolve({ kind: 'broken', cause }))
