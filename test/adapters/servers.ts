@@ -1,9 +1,11 @@
+import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { createServer, type IncomingMessage, request } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { Readable } from 'node:stream'
 import { getRequestListener } from '@hono/node-server'
 import { newKey, type Send, send } from '../support/client.js'
+import { scratchDir } from '../support/processes.js'
 
 export async function listen(server) {
   await once(server.listen(0, '127.0.0.1'), 'listening')
@@ -40,4 +42,15 @@ export async function underOneKey(url: string, ...requests: Send[]) {
   const [key, answers] = [newKey(), []]
   for (const each of requests) answers.push(await send(url, '/', { key, ...each }))
   return answers
+}
+
+export const base = () => ({ store: 'memory:', dataDir: scratchDir(), warn() {} })
+export const PROSE = { text: 'words '.repeat(2000) }
+export const DOWNLOAD = randomBytes(3 * 1024 * 1024)
+
+/** Gives a first piece, and the rest only after `resume`. */
+export async function* download(resume: Promise<unknown>) {
+  yield DOWNLOAD.subarray(0, 1000)
+  await resume
+  for (let at = 1000; at < DOWNLOAD.length; at += 50_000) yield DOWNLOAD.subarray(at, at + 50_000)
 }

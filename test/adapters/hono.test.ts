@@ -9,11 +9,8 @@ import OpenAI from 'openai'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { onceward, withOnceward } from '../../src/adapters/hono.js'
 import { newKey, open, send } from '../support/client.js'
-import { scratchDir } from '../support/processes.js'
 import { gate } from '../support/upstream.js'
-import { listenFetch, underOneKey } from './servers.js'
-
-const base = () => ({ store: 'memory:', dataDir: scratchDir(), warn() {} })
+import { base, listenFetch, underOneKey } from './servers.js'
 
 describe('Hono', () => {
   async function start({ before = [], after = [], options = {}, handler = undefined }) {
