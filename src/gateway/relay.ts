@@ -8,7 +8,9 @@ import type { Identify } from '../http/callers.js'
 import { credentialsOf } from '../http/credentials.js'
 import { endToEnd } from '../http/headers.js'
 import { NodeInbound } from '../http/node-inbound.js'
+import { EXEC_FINISHED, type InboxEvent } from '../inbox/context.js'
 import type { Inbox } from '../inbox/inbox.js'
+import type { Run } from '../openclaw/calls.js'
 import { Connection, type ConnectionContext } from '../openclaw/connection.js'
 import type { End } from '../openclaw/lane.js'
 import type { Origin } from '../openclaw/peer.js'
@@ -16,6 +18,7 @@ import { Rescue } from '../openclaw/rescue.js'
 import type { Engine } from '../operations/engine.js'
 import type { Log } from '../telemetry/log.js'
 import { upstreamHeaders } from './forwarding.js'
+import { logInboxEvent } from './inbox-log.js'
 import { duplicateWaitMs } from './routes.js'
 import { HANDSHAKE_TIMEOUT_MS, refuseUpgrade, relayRefusedUpgrade, tunnelTo, type UpgradeHandler } from './upgrade.js'
 import type { Upstream } from './upstream.js'
@@ -34,7 +37,9 @@ export interface RelayOptions {
   readonly engine: Engine
   readonly upstream: Upstream
   readonly identify: Identify
-  readonly inbox: Inbox | undefined
+  readonly inbox: Inbox
+  /** Hears of each repeated `exec.finished`, as it does from the inbox. */
+  readonly observe?: ((event: InboxEvent) => void) | undefined
   readonly log: Log
 }
 
@@ -72,11 +77,16 @@ export class Relay {
   })
 
   constructor(config: Config, options: RelayOptions) {
-    const { engine, upstream, inbox, log } = options
+    const { engine, upstream, inbox, observe, log } = options
     const dedupesNodeEvents = config.gateway.node_events.dedupe_enabled
     const hindrance = rescueHindrance(config)
     if (hindrance) log.warn(`Completions that OpenClaw drops after a reconnect or a restart stay lost: ${hindrance}`)
-    const rescue = inbox && !hindrance ? new Rescue(engine, inbox) : undefined
+    const rescue = hindrance ? undefined : new Rescue(engine, inbox)
+    const onDuplicateReport = (tenant: string, { sessionKey, runId }: Run): void => {
+      const event: InboxEvent = { kind: 'deduped', event: EXEC_FINISHED, runId, ...inbox.address(tenant, sessionKey) }
+      logInboxEvent(log, event)
+      observe?.(event)
+    }
     const { timeoutMs } = upstream
     this.#options = options
     const waitMs = duplicateWaitMs(config)
@@ -84,6 +94,7 @@ export class Relay {
       engine,
       log,
       rescue,
+      onDuplicateReport,
       dedupesNodeEvents,
       timeoutMs,
       waitMs,
