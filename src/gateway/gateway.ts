@@ -44,13 +44,10 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
     closers.push(() => sdkRetries?.settled())
     const identify = identifyCallers(tenants, upstream.forwarding.trusted, warn)
     const guard = { engine, catalogue, identify, sdkRetries, report: telemetry.report, trace: telemetry.trace }
-    const {
-      inbox,
-      endpoint,
-      close: closeInbox,
-    } = startInbox(config, { engine, identify, log, observe: telemetry.observeInbox })
+    const eventful = { engine, identify, log, observe: telemetry.observeInbox }
+    const { inbox, endpoint, close: closeInbox } = startInbox(config, eventful)
     closers.push(closeInbox)
-    const relaying = { engine, upstream, identify, inbox, log }
+    const relaying = { ...eventful, upstream, inbox }
     const relay = gateway.preset === 'openclaw' ? new (await import('./relay.js')).Relay(config, relaying) : undefined
     const front = new Front({
       guard,
