@@ -4,6 +4,8 @@ import type { Context, Group } from './case.js'
 import { description } from './description.js'
 import { due } from './due.js'
 import { heads } from './heads.js'
+import { inbox } from './inbox.js'
+import { operations } from './operations.js'
 import { namedParts } from './parts.js'
 import { scan } from './scan.js'
 import { sharing } from './sharing.js'
@@ -19,6 +21,8 @@ const GROUPS: readonly (readonly [name: string, cases: Group])[] = [
   ['scan', scan],
   ['sharing', sharing],
   ['description', description],
+  ['operations', operations],
+  ['inbox', inbox],
 ]
 
 export interface ConformanceCase {

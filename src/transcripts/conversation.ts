@@ -4,8 +4,8 @@ import type { Analysis } from './analysis.js'
 
 /** OpenClaw puts the time before some prompts, which would make every repeat look new. */
 const TIME_PREFIX = /^\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]*\]\s*/
-/** A heartbeat asks the same thing every time, by design. Older versions do not mark it. */
-const HEARTBEAT = /^(?:\[OpenClaw heartbeat poll\]|Read HEARTBEAT\.md if it exists)/
+/** Texts that stand for a wake of any cause. Older versions do not mark them with a provenance. */
+const PLACEHOLDER = /^(?:\[OpenClaw [a-z ]+\]$|Read HEARTBEAT\.md if it exists)/
 
 interface Prompt {
   readonly text: string
@@ -87,7 +87,7 @@ function promptOf(message: Fields): Prompt {
     .replace(TIME_PREFIX, '')
   const attachments = [...parts.filter((part) => part.type !== 'text'), ...mediaOf(message)]
   // Every exec completion and wake is stored with one placeholder text.
-  const placeholder = fieldsOf(message.provenance).kind === 'internal_system' || HEARTBEAT.test(text)
+  const placeholder = fieldsOf(message.provenance).kind === 'internal_system' || PLACEHOLDER.test(text)
   const telling = !placeholder && (text !== '' || attachments.length > 0)
   return { text, identity: telling ? digest(text + JSON.stringify(attachments)) : undefined }
 }

@@ -7,7 +7,7 @@ import { readJsonl } from './jsonl.js'
 
 const DATABASE = 'openclaw-agent.sqlite'
 /** A session, or one that a reset or a deletion has archived. Trajectories and checkpoints repeat a session. */
-const TRANSCRIPT = /(?<!\.trajectory|\.checkpoint\.[\w-]+)\.jsonl(?:\.(?:reset|deleted)\.[\dTZ.-]+)?$/i
+const TRANSCRIPT = /(?<!\.trajectory|\.checkpoint\.[\w-]+)\.jsonl(?:\.(?:reset|deleted)\.[\da-fTZ.-]+)?$/i
 
 export type Progress = (doneBytes: number, totalBytes: number) => void
 
