@@ -100,7 +100,10 @@ export function cluster() {
         until(`${key} to be ${state}`, async () => (await show(key))?.state === state),
     }
   }
-  return { store, start, skip: (ms: number) => void (skippedMs += ms) }
+  const skip = (ms: number) => {
+    skippedMs += ms
+  }
+  return { store, start, skip }
 }
 
 /** An agent function that records the run ids of each call. */
