@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8'
 import { Analysis, type Findings } from '../transcripts/analysis.js'
 import { analyzePath } from '../transcripts/openclaw.js'
 import type { DataFlags } from './options.js'
@@ -13,6 +14,8 @@ const SHOWN_DUPLICATES = 50
 const CLEAR_LINE = '\r\x1b[K'
 
 export async function analyze(flags: AnalyzeFlags): Promise<void> {
+  // Nearly everything read is garbage at once, and V8 would let hundreds of megabytes of it gather.
+  setFlagsFromString('--optimize-for-size --semi-space-growth-factor=1')
   const analysis = new Analysis(flags.since === undefined ? undefined : Date.now() - flags.since)
   let drawnAt = 0
   const draw = (doneBytes: number = 0, totalBytes: number = 0): void => {

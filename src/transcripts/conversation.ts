@@ -89,7 +89,7 @@ function promptOf(message: Fields): Prompt {
   // Every exec completion and wake is stored with one placeholder text.
   const placeholder = fieldsOf(message.provenance).kind === 'internal_system' || PLACEHOLDER.test(text)
   const telling = !placeholder && (text !== '' || attachments.length > 0)
-  return { text, identity: telling ? digest(text + JSON.stringify(attachments)) : undefined }
+  return { text, identity: telling ? digest(text) + digest(JSON.stringify(attachments)) : undefined }
 }
 
 function mediaOf(message: Fields): unknown[] {
