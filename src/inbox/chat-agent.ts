@@ -1,4 +1,4 @@
-import { messageOf } from '../errors.js'
+import { messageOf, PROBLEMS } from '../errors.js'
 import type { Agent, Outcome, TurnRequest } from './context.js'
 import type { Destination, Poster } from './poster.js'
 
@@ -14,6 +14,10 @@ export interface Dialect {
 const BAD_REQUEST = [400, 413, 422]
 /** A wrong URL, model or token, an empty account or a rate limit: nothing ran, and the events are not at fault. */
 const NOT_NOW = [301, 302, 307, 308, 401, 402, 403, 404, 405, 429]
+/** From an Onceward proxy before the agent. The next try has the same key, so the proxy keeps it from running twice. */
+const ONCEWARD_RETRIES: unknown[] = Object.entries(PROBLEMS).flatMap(([code, { retry }]) =>
+  retry ? [`urn:onceward:${code}`] : [],
+)
 const HEADER_VALUE = /^[ -~\xa0-\xff]*$/
 
 export const openAiDialect: Dialect = {
@@ -25,6 +29,7 @@ export const openAiDialect: Dialect = {
 }
 
 interface Completion {
+  readonly type?: unknown
   readonly choices?: readonly { readonly message?: { readonly content?: unknown; readonly refusal?: unknown } }[]
   readonly error?: { readonly message?: unknown }
 }
@@ -51,7 +56,9 @@ export function chatAgent(poster: Poster, to: Destination, model: string | undef
       typeof completion?.error?.message === 'string' ? completion.error.message : body.toString('utf8', 0, 300)
     // Some servers quote the token that they refuse.
     const reason = `The agent answered ${status}: ${to.token ? said.replaceAll(to.token, '***') : said}`
-    const kind = dialect.judge(status, body, retryAfter !== undefined)
+    const kind = ONCEWARD_RETRIES.includes(completion?.type)
+      ? 'unavailable'
+      : dialect.judge(status, body, retryAfter !== undefined)
     return kind === 'unavailable'
       ? { kind, reason, retryAfterMs: Number(retryAfter) * 1000 || undefined }
       : { kind, reason }

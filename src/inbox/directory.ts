@@ -7,7 +7,7 @@ import type { Sessions } from './sessions.js'
 import { type SessionSummary, summarizeSession } from './summary.js'
 import { type EventView, readTurn, type Turn, turnsAfter, viewEvent, viewTurn } from './transcript.js'
 
-export const MAX_TURNS_PER_PAGE = 100
+const MAX_TURNS_PER_PAGE = 100
 const SHOWN_EVENTS = 50
 
 export interface SessionDetail extends SessionSummary {

@@ -1,12 +1,12 @@
-import { isRefusal, messageOf, type Refusal, refuse } from '../errors.js'
+import { messageOf, type Refusal, refuse } from '../errors.js'
 import { digest } from '../operations/identity.js'
 import { newStamp } from '../store/stamp.js'
 import { EXEC_FINISHED, type Settings } from './context.js'
-import { EVENT, type Payload } from './parts.js'
+import { EVENT, type Payload, type QueuedEvent, type StoredEvent } from './parts.js'
 import { cut } from './prompt.js'
 import type { Address } from './session.js'
 
-export const MAX_EVENT_BYTES = 256 * 1024
+const MAX_EVENT_BYTES = 256 * 1024
 const MAX_CHARS = { event: 128, sessionKey: 512, runId: 256 } as const
 
 /** An event as its sender writes it. `payloadJSON` may stand for `payload`. */
@@ -38,14 +38,13 @@ export function readEvent(input: unknown, tenant: string, settings: Settings, no
   if (typeof rawKey !== 'string') return rawKey
   const guarded = settings.dedupeEvents.includes(event)
   const named = nameOf(payload.runId, 'runId')
-  if (isRefusal(named) && (guarded || event === EXEC_FINISHED)) return named
-  const runId = isRefusal(named) ? undefined : named
-  const json = serialize(payload, settings.maxOutputChars)
-  if (isRefusal(json)) return json
+  const runId = typeof named === 'string' ? named : undefined
+  if (typeof named !== 'string' && (guarded || event === EXEC_FINISHED)) return named
   const receipt = newStamp()
   // An event that is not deduplicated gets a mark of its own, so that a write repeated after a lost reply is seen.
   const mark = guarded ? `m${digest(`${event.length}:${event}${runId}`)}` : `u${receipt}`
-  const part = EVENT.encode({ event, runId, receivedAt: now, mark }, json)
+  const part = encode({ event, runId, receivedAt: now, mark, payload: shortened(payload, settings.maxOutputChars) })
+  if (!(part instanceof Uint8Array)) return part
   return { tenant, sessionKey: settings.canonicalKey(rawKey), event, runId, receipt, mark, part }
 }
 
@@ -73,13 +72,17 @@ function nameOf(value: unknown, field: keyof typeof MAX_CHARS): string | Refusal
   return invalid(`/${path.replace('.', '/')}`, `${path} ${fault}`)
 }
 
-function serialize(payload: Payload, maxOutputChars: number): Buffer | Refusal {
+function shortened(payload: Payload, maxOutputChars: number): Payload {
   const { output } = payload
   const long = typeof output === 'string' && output.length > maxOutputChars
+  return long ? { ...payload, output: cut(output, maxOutputChars) } : payload
+}
+
+function encode(event: StoredEvent & QueuedEvent): Buffer | Refusal {
   try {
-    const json = Buffer.from(JSON.stringify(long ? { ...payload, output: cut(output, maxOutputChars) } : payload))
-    if (json.length <= MAX_EVENT_BYTES) return json
-    const detail = `payload is over the limit of ${MAX_EVENT_BYTES} bytes. Put long text in payload.output, which is cut to fit.`
+    const part = EVENT.encode(event)
+    if (part.length <= MAX_EVENT_BYTES) return part
+    const detail = `The event is over the limit of ${MAX_EVENT_BYTES} bytes. Put long text in payload.output, which is cut to fit.`
     return refuse('body_too_large', { detail })
   } catch (error) {
     return invalid('/payload', `payload cannot be written as JSON (${messageOf(error)})`)

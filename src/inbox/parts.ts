@@ -40,8 +40,7 @@ export interface StoredTurn extends Omit<Script, 'history'> {
   readonly skipped?: boolean | undefined
 }
 
-/** The payload is the event's payload, as JSON. */
-export const EVENT = new Format<StoredEvent>('An inbox event', 1)
+export const EVENT = new Format<StoredEvent & QueuedEvent>('An inbox event', 1)
 export const SCRIPT = new Format<Script>("A turn's plan", 1)
 /** The payload is the reply. */
 export const TURN = new Format<StoredTurn>('A turn', 1)
@@ -67,8 +66,7 @@ export function numbersFrom(first: number, count: number): number[] {
 }
 
 export function openEvent(part: Buffer): StoredEvent & QueuedEvent {
-  const { fields, payload } = EVENT.decode(part)
-  return { ...fields, payload: JSON.parse(payload.toString()) as Payload }
+  return EVENT.decode(part).fields
 }
 
 /** A part that the head names and the store lacks is damaged: decoding this says so. */

@@ -20,7 +20,7 @@ import { type Plan, pendingOf, type Session } from './session.js'
 import { readTurn, turnsAfter } from './transcript.js'
 import { beginPlan, deadLetter, isAt, type Planned, revisePlan } from './transitions.js'
 
-export const MAX_EVENTS_PER_TURN = 50
+const MAX_EVENTS_PER_TURN = 50
 /** A turn takes no further event once it would pass this, so that a backlog does not overflow a model's context. */
 const TURN_BYTES = 64 * 1024
 const READ_BYTES = 1024 * 1024

@@ -1,7 +1,6 @@
 import { deadOf, operationOf, pendingOf, type Session } from './session.js'
 
-export const SESSION_STATES = ['idle', 'pending', 'running', 'backing-off', 'parked'] as const
-export type SessionState = (typeof SESSION_STATES)[number]
+export type SessionState = 'idle' | 'pending' | 'running' | 'backing-off' | 'parked'
 
 /** A session as people see it. */
 export interface SessionSummary {

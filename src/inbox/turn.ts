@@ -4,6 +4,7 @@ import type { Claim } from '../operations/claim.js'
 import type { Attempt } from '../operations/record.js'
 import { newStamp } from '../store/stamp.js'
 import { type Agent, addressOf, backoffMs, type Context, type Outcome } from './context.js'
+import { within } from './deadline.js'
 import { MISSING_PART, openEvent } from './parts.js'
 import type { Assignment } from './planner.js'
 import { cut } from './prompt.js'
@@ -22,7 +23,7 @@ import {
 
 /** The route under which `onceward keys` and the metrics show turns. */
 export const TURN_ROUTE = 'inbox.turn'
-export const MAX_REPLY_CHARS = 200_000
+const MAX_REPLY_CHARS = 200_000
 const MAX_REASON_CHARS = 500
 const MAX_RETRY_AFTER_MS = 600_000
 /** Long enough for the engine to find that an owner is dead. One that is alive finishes the turn itself. */
@@ -108,21 +109,14 @@ export class TurnRun {
   async #call(): Promise<Outcome> {
     const { clock, settings } = this.#context
     const { session, script } = this.#assignment
-    const controller = new AbortController()
     const events = this.#assignment.events.map(openEvent).map(({ mark: _, ...event }) => event)
     const { history, prompt } = script
     const request = { ...addressOf(session), id: session.plan.id, turn: session.nextTurn, events, history, prompt }
-    return new Promise<Outcome>((resolve) => {
-      const cancel = clock.after(settings.turnTimeoutMs, () => {
-        resolve({ kind: 'in-doubt', reason: `The agent did not answer within ${settings.turnTimeoutMs} ms.` })
-        controller.abort()
-      })
-      const ask = async (): Promise<Outcome> => this.#agent({ ...request, signal: controller.signal })
-      ask()
-        .then(bounded)
-        .then(resolve, (error: unknown) => resolve(bounded({ kind: 'in-doubt', reason: messageOf(error) })))
-        .finally(cancel)
-    })
+    try {
+      return bounded(await within(clock, settings.turnTimeoutMs, (signal) => this.#agent({ ...request, signal })))
+    } catch (error) {
+      return bounded({ kind: 'in-doubt', reason: messageOf(error) })
+    }
   }
 
   async #settle(outcome: Outcome): Promise<void> {

@@ -1,5 +1,6 @@
 import { messageOf } from '../errors.js'
 import { addressOf, backoffMs, type Context } from './context.js'
+import { within } from './deadline.js'
 import { unlessUnreadable } from './planner.js'
 import type { Delivery, Session } from './session.js'
 import { readTurn, viewTurn } from './transcript.js'
@@ -28,7 +29,7 @@ export async function shedOldTurns({ clock, sessions }: Context, id: string): Pr
 
 /** Hands the oldest owed turn on. The session is told only afterwards, so a crash repeats it and never loses it. */
 export async function deliverTurn(context: Context, id: string, from: Session, owed: Delivery): Promise<void> {
-  const { clock, deliver, engine, observe, sessions } = context
+  const { clock, deliver, engine, observe, sessions, settings } = context
   const current = (session: Session): Delivery | undefined =>
     session.life === from.life && session.delivery?.turn === owed.turn ? session.delivery : undefined
   const { before } = await sessions.update(id, (session) => {
@@ -42,7 +43,7 @@ export async function deliverTurn(context: Context, id: string, from: Session, o
   try {
     if (!turn) throw new Error('The turn cannot be read.')
     if (!deliver) throw new Error('This instance has no webhook.')
-    await deliver({ ...addressOf(from), ...viewTurn(turn) })
+    await within(clock, settings.turnTimeoutMs, () => deliver({ ...addressOf(from), ...viewTurn(turn) }))
   } catch (error) {
     reason = messageOf(error)
   }

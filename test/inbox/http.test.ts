@@ -192,6 +192,18 @@ describe.concurrent('gateways of their own', () => {
     await started.server.stop()
   })
 
+  test('an agent behind the proxy is waited for while the proxy cannot reach it', async () => {
+    const [port, agentPort] = [await freePort(), await freePort()]
+    const config = configOf({ agent: { url: `http://127.0.0.1:${port}/v1/chat/completions` } })
+    const own = await startGateway({ upstream: `http://127.0.0.1:${agentPort}`, port, config })
+    await post(own.url, finished('proxied', 'p1'))
+    await until('a back-off', () => own.output().includes('answered 502'))
+    const started = await startAgent({ port: agentPort })
+    await untilTurns(own.url, 'proxied')
+    expect(started.seen()).toEqual(['p1'])
+    await started.server.stop()
+  })
+
   test('without a token the endpoint is off', async () => {
     expect(await post((await start({})).url, finished('s', 'r'))).toMatchObject({
       status: 404,
