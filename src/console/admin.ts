@@ -7,13 +7,14 @@ import type { NodeInbound } from '../http/node-inbound.js'
 import type { NodeOutbound } from '../http/node-outbound.js'
 import { pathOf } from '../http/path.js'
 import { isLoopback } from '../http/peers.js'
-import { sendProblem } from '../http/problem.js'
+import { sendJson, sendProblem } from '../http/problem.js'
 import type { Route } from '../http/route.js'
 import type { Store } from '../store/contract.js'
 import { Records } from '../store/records.js'
 import type { Log } from '../telemetry/log.js'
 import { Monitor, type Source } from '../telemetry/monitor.js'
 import { isCrossSite, isOwnHost } from './access.js'
+import { sendAsset } from './assets.js'
 import { adminToken, tokenPath } from './token.js'
 
 export const DEFAULT_ADMIN_ADDRESS = { host: '127.0.0.1', port: 8481 }
@@ -51,12 +52,14 @@ export async function startAdmin({ config, routes, store, source, log }: AdminOp
       const type = 'text/plain; version=0.0.4; charset=utf-8'
       return outbound.send(200, ['content-type', type], Buffer.from(await monitor.scrape()))
     }
+    if (inbound.method === 'GET' && (await sendAsset(path, outbound))) return
     if (isCrossSite(inbound.headers)) return forbid("Another site's page may not use the console.")
     if (!sameSecret(bearerToken(inbound.headers), token)) {
       const detail = 'Send the admin token as a Bearer token. `onceward console` shows it.'
       return sendProblem(outbound, refuse('unauthorized', { detail }))
     }
-    sendProblem(outbound, refuse('not_found'))
+    const { callApi } = await import('./api.js')
+    sendJson(outbound, 200, await callApi({ config, routes, records }, inbound, path))
   }
   const onError = (error: unknown): void => log.error({ err: error }, 'An admin request failed unexpectedly')
   const server = createListener({ handle, onError, requestTimeoutMs: REQUEST_TIMEOUT_MS })

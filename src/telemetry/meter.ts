@@ -157,6 +157,7 @@ function addRoute({ series, usage }: Sample, route: string, { cold, warm, upstre
       addRow(series, seriesKey('idempo_refused_total', code, bucket, route), [count])
       refused += count
     }
-    addRow(usage, tenant, [cell.idempo_billable_total, cell.idempo_replay_total, refused])
+    const used = [cell.idempo_billable_total, cell.idempo_replay_total, refused]
+    if (used.some(Boolean)) addRow(usage, tenant, used)
   }
 }

@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander'
 import type { QueryFlags, SinceFlags } from '../metrics.js'
 import { type DataFlags, durationArgument, withData } from '../options.js'
+import type { ReportFlags } from '../report.js'
 
 export function addObserveCommands(program: Command): void {
   const since = (command: Command, usual: string): Command =>
@@ -18,6 +19,15 @@ export function addObserveCommands(program: Command): void {
   since(metrics.command('tenants').description("each tenant's usage, with its 7-day average"), '7d').action(
     async (flags: SinceFlags) => (await import('../metrics.js')).tenants(flags),
   )
+
+  since(program.command('report').description('write a PDF of the config and the figures'), '7d')
+    .requiredOption('--out <file>', 'the PDF to write')
+    .option('--font <file>', 'a .ttf or .otf font, for names in a script that DejaVu Sans lacks')
+    .action(async (flags: ReportFlags) => (await import('../report.js')).report(flags))
+
+  withData(program.command('doctor').description('check the store, the upstream and the settings'))
+    .option('--upstream <url>', 'the http or https server to check')
+    .action(async (flags: DataFlags) => (await import('../doctor.js')).doctor(flags))
 
   withData(program.command('routes').description('print the risk map of routes')).action(async (flags: DataFlags) =>
     (await import('../routes.js')).routes(flags),

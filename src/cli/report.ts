@@ -1,0 +1,19 @@
+import { writeFile } from 'node:fs/promises'
+import { gatherFacts } from '../report/facts.js'
+import { renderReport } from '../report/pdf.js'
+import { type SinceFlags, withHistory } from './metrics.js'
+import { print, printJson } from './output.js'
+
+export interface ReportFlags extends SinceFlags {
+  readonly out: string
+  readonly font?: string
+}
+
+export function report(flags: ReportFlags): Promise<void> {
+  return withHistory(flags, async (history, config, records) => {
+    const facts = await gatherFacts(config, records, history, flags.since)
+    await writeFile(flags.out, await renderReport(facts, flags.font))
+    if (flags.json) printJson({ out: flags.out, ...facts, plot: undefined })
+    else print(`The report is in ${flags.out}.`)
+  })
+}

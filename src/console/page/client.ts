@@ -1,0 +1,35 @@
+const STORED_AS = 'onceward-admin-token'
+const TIMEOUT_MS = 20_000
+
+/** The gateway wants a token, or another one. */
+export class SignedOut extends Error {}
+
+/** It is kept for this tab and sent as a header. With no cookie, no other page can borrow it. */
+export function keepToken(token: string): void {
+  sessionStorage.setItem(STORED_AS, token.trim())
+}
+
+export function read<Answer>(path: string, query: Record<string, string> = {}): Promise<Answer> {
+  return call(`${path}?${new URLSearchParams(query)}`, {})
+}
+
+export function post(path: string, body: object): Promise<unknown> {
+  return call(path, { method: 'POST', body: JSON.stringify(body) })
+}
+
+async function call<Answer>(path: string, request: RequestInit): Promise<Answer> {
+  const token = sessionStorage.getItem(STORED_AS)
+  if (!token) throw new SignedOut()
+  const wrongToken = new SignedOut('That is not the admin token.')
+  if (!/^[!-~]+$/.test(token)) throw wrongToken
+  const headers = { authorization: `Bearer ${token}` }
+  const response = await fetch(`api/${path}`, { ...request, headers, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(
+    () => {
+      throw new Error('The gateway does not answer.')
+    },
+  )
+  if (response.status === 401) throw wrongToken
+  const answer = await response.json()
+  if (!response.ok) throw new Error(response.status === 503 ? `The store failed: ${answer.detail}` : answer.detail)
+  return answer
+}

@@ -1,0 +1,71 @@
+import { once } from 'node:events'
+import { connect, type Socket } from 'node:net'
+import { connect as connectTls, type DetailedPeerCertificate, TLSSocket } from 'node:tls'
+import type { Config } from '../config/schema.js'
+import { messageOf } from '../errors.js'
+import { CONNECT_TIMEOUT_MS, Upstream } from '../gateway/upstream.js'
+import type { Finding } from '../store/contract.js'
+import { fail, ok, warn } from './finding.js'
+import { examineOpenClaw } from './openclaw.js'
+
+const DAY_MS = 86_400_000
+const EXPIRY_WARNING_DAYS = 21
+
+/** Connects as the gateway does. It sends no request that could have an effect. */
+export async function examineUpstream(config: Config): Promise<Finding[]> {
+  if (!config.gateway.upstream) {
+    return [warn('upstream', 'none is set, so none was checked', 'Give --upstream URL, or set gateway.upstream.')]
+  }
+  const upstream = new Upstream(config)
+  const { url, hostname: host } = upstream
+  const secure = url.protocol === 'https:'
+  const port = Number(url.port || (secure ? 443 : 80))
+  // The verdict on the certificate is read from the socket, so that a bad chain can be told from a dead host.
+  const socket: Socket = secure
+    ? connectTls({ host, port, ...upstream.tls, rejectUnauthorized: false })
+    : connect(port, host)
+  socket.setTimeout(CONNECT_TIMEOUT_MS, () => socket.destroy(new Error('the connection timed out')))
+  try {
+    await once(socket, secure ? 'secureConnect' : 'connect')
+    const findings = [ok('upstream', `${url.origin} accepts connections`)]
+    if (socket instanceof TLSSocket) findings.push(certificate(socket))
+    const { localAddress } = socket
+    socket.destroy()
+    if (config.gateway.preset === 'openclaw' && findings.every(({ level }) => level !== 'fail')) {
+      findings.push(await examineOpenClaw(upstream, localAddress))
+    }
+    return findings
+  } catch (error) {
+    const fix = 'Start the upstream, or correct the scheme, host and port of gateway.upstream.'
+    return [fail('upstream', `${url.origin} cannot be reached: ${messageOf(error).trim()}`, fix)]
+  } finally {
+    socket.destroy()
+    await upstream.close()
+  }
+}
+
+function certificate(socket: TLSSocket): Finding {
+  const check = 'certificate'
+  const chain: DetailedPeerCertificate[] = []
+  for (
+    let each = socket.getPeerCertificate(true);
+    each?.valid_to && !chain.includes(each);
+    each = each.issuerCertificate
+  ) {
+    chain.push(each)
+  }
+  const names = chain.map(({ subject }) => subject?.CN ?? 'unnamed').join(' < ')
+  if (!socket.authorized) {
+    const problem = String(socket.authorizationError)
+    return fail(check, `the chain (${names}) is not trusted: ${problem}`, remedyFor(problem))
+  }
+  const days = Math.floor((Math.min(...chain.map((each) => Date.parse(each.valid_to))) - Date.now()) / DAY_MS)
+  const detail = `the chain (${names}) is trusted for ${days} more days`
+  return days < EXPIRY_WARNING_DAYS ? warn(check, detail, 'Renew the certificate.') : ok(check, detail)
+}
+
+function remedyFor(problem: string): string {
+  if (/EXPIRED|NOT_YET_VALID/.test(problem)) return "Renew the certificate, and check this machine's clock."
+  if (problem.includes('ALTNAME')) return 'Use a name in gateway.upstream that the certificate lists.'
+  return 'Have the upstream send its intermediate certificates. For a private authority, set gateway.upstream_ca.'
+}
