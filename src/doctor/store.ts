@@ -9,9 +9,7 @@ const SKEW_WARNING_MS = 2000
 export async function examineStore(store: Store): Promise<Finding[]> {
   const unanswered = (error: unknown): Finding =>
     fail('store', messageOf(error), "Look in the store's own log, and run doctor again.")
-  const own = store.name.startsWith('memory')
-    ? warn('persistence', 'the memory store forgets every key at a restart', 'Use SQLite, Redis or Postgres.')
-    : await store.diagnose?.().catch(unanswered)
+  const own = await store.diagnose?.().catch(unanswered)
   return [own ?? [], await clockSkew(store).catch(unanswered)].flat()
 }
 

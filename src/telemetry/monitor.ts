@@ -12,6 +12,9 @@ import { addAll, countOf, duplicateTurnRate, seriesKey, type Tally, TENANT_BUCKE
 
 export const SAMPLE_EVERY_MS = 500
 const RECENT_MS = 300_000
+/** A sample costs work for each tenant in it, so with thousands of them samples are taken less often. */
+const REST_PER_TENANT_MS = 0.5
+const MAX_REST_MS = 5000
 
 /** What the processes of one instance counted since they were last asked, and their gauges now. */
 export interface Reading {
@@ -30,6 +33,7 @@ export class Monitor {
   readonly #recorder: HistoryRecorder | undefined
   readonly #cancel: Cancel
   readonly #newKeys: { readonly at: number; readonly count: number }[] = []
+  #restUntil = 0
   #scraping: Promise<Levels> | undefined
 
   constructor({ telemetry, tenants }: Config, routes: readonly string[], records: Records, source: Source, log: Log) {
@@ -37,7 +41,7 @@ export class Monitor {
     this.#source = source
     this.#totals = zeros(routes, tenants.header ? [...Array(TENANT_BUCKETS).keys()] : [tenantBucket(DEFAULT_TENANT)])
     this.#recorder = telemetry.history ? new HistoryRecorder(records, telemetry.retention.ms, log) : undefined
-    this.#cancel = records.clock.every(SAMPLE_EVERY_MS, () => this.#gather().then(() => this.#recorder?.tick()))
+    this.#cancel = records.clock.every(SAMPLE_EVERY_MS, () => this.#tick())
   }
 
   /** Prometheus's text, with everything that was counted before the call. */
@@ -65,6 +69,12 @@ export class Monitor {
     await this.#recorder?.close()
   }
 
+  async #tick(): Promise<void> {
+    if (performance.now() < this.#restUntil) return
+    await this.#gather()
+    this.#recorder?.tick()
+  }
+
   async #gather(): Promise<Levels> {
     const { samples, levels } = await this.#source()
     const at = performance.now()
@@ -74,6 +84,8 @@ export class Monitor {
       const count = countOf(sample.series, 'idempo_claim_total')
       if (count > 0) this.#newKeys.push({ at, count })
     }
+    const tenants = samples.reduce((sum, { usage }) => sum + usage.size, 0)
+    this.#restUntil = at + Math.min(MAX_REST_MS, tenants * REST_PER_TENANT_MS)
     while ((this.#newKeys[0]?.at ?? at) < at - RECENT_MS) this.#newKeys.shift()
     return levels
   }
