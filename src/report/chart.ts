@@ -41,13 +41,15 @@ export function drawChart(
   let legendRight = MARGIN + WIDTH
   for (const [order, [label, field]] of [...Object.entries(lines).entries()].reverse()) {
     const colour = COLOURS[order] as string
-    // Each reading starts a stroke of no length, so one with no neighbour still shows, as a dot.
+    const has = (index: number): boolean => typeof points[index]?.[field] === 'number'
     for (const [index, { [field]: value }] of points.entries()) {
       if (value === null) continue
-      if ((points[index - 1]?.[field] ?? null) === null) document.moveTo(x(index), y(value))
-      document.lineTo(x(index), y(value))
+      if (has(index - 1)) document.lineTo(x(index), y(value))
+      else if (has(index + 1)) document.moveTo(x(index), y(value))
+      // A reading with no neighbour has no line to show it.
+      else document.circle(x(index), y(value), 1)
     }
-    document.lineWidth(1.3).lineCap('round').lineJoin('round').stroke(colour)
+    document.lineWidth(1.3).lineJoin('round').stroke(colour)
     legendRight -= sheet.style('plain', 7, colour).widthOfString(`● ${label}`) + 8
     document.text(`● ${label}`, legendRight + 8, top - 16, { lineBreak: false })
   }
