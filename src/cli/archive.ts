@@ -2,9 +2,11 @@ import { pipeline } from 'node:stream/promises'
 import { type ColdArchive, expiredRecord } from '../archive/archive.js'
 import type { Entry } from '../archive/entry.js'
 import { ArchiveOperator } from '../archive/operator.js'
+import type { Config } from '../config/schema.js'
 import { ConfigError } from '../errors.js'
 import { archiveOf } from '../gateway/runtime.js'
 import { isOperationHash, operationHash, recordId } from '../operations/identity.js'
+import { audited } from '../telemetry/audit.js'
 import { withStore } from './deployment.js'
 import { rawKeyOf, type TargetFlags } from './keys.js'
 import { note, print, printJson, printTable } from './output.js'
@@ -38,7 +40,7 @@ export function show(target: string | undefined, flags: ShowFlags): Promise<void
 
 export function erase(action: 'redact' | 'forget', target: string | undefined, flags: TargetFlags): Promise<void> {
   const result = action === 'redact' ? 'redacted' : 'forgotten'
-  return withArchive(target, flags, async (archive, hashes) => {
+  return withArchive(target, flags, async (archive, hashes, config) => {
     const held: { hash: string; waiting: boolean }[] = []
     for (const hash of hashes) {
       const head = await archive.records.read(recordId(hash))
@@ -49,8 +51,10 @@ export function erase(action: 'redact' | 'forget', target: string | undefined, f
     if (!only) throw new Error(NOT_FOUND)
     if (other) throw new Error(`Several operations have that key. Name its --route, or give a hash.`)
     // A key that is in use again is left as it is: only an expired record belongs to the archive.
-    if (only.waiting) await new ArchiveOperator(archive)[action](only.hash)
-    else await archive.shelf.erase(only.hash, result, undefined)
+    await audited(config, { via: 'cli', action: `${result} in the archive`, operation: only.hash }, async () => {
+      if (only.waiting) await new ArchiveOperator(archive)[action](only.hash)
+      else await archive.shelf.erase(only.hash, result, undefined)
+    })
     if (flags.json) printJson({ hash: only.hash, result })
     else print(`Operation ${only.hash} is ${result} in the archive.`)
   })
@@ -66,13 +70,13 @@ async function printBody(archive: ColdArchive, [entry, other]: readonly Entry[])
 function withArchive(
   target: string | undefined,
   flags: TargetFlags,
-  work: (archive: ColdArchive, hashes: readonly string[]) => Promise<void>,
+  work: (archive: ColdArchive, hashes: readonly string[], config: Config) => Promise<void>,
 ): Promise<void> {
   return withStore(flags, async (records, config) => {
     const archive = await archiveOf(config, records)
     if (!archive) throw new ConfigError('No archive is set. Give --config with a file that sets store.archive.')
     const { key, scopes } = await rawKeyOf(config, target, flags)
     const hashes = scopes.map(({ tenant, route }) => operationHash(config.store.namespace, tenant, route, key))
-    await work(archive, target !== undefined && isOperationHash(target) ? [target, ...hashes] : hashes)
+    await work(archive, target !== undefined && isOperationHash(target) ? [target, ...hashes] : hashes, config)
   })
 }
