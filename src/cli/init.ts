@@ -9,6 +9,12 @@ export interface InitFlags extends Flags {
 
 const OPENCLAW_URL = 'http://127.0.0.1:18789'
 
+const OPENCLAW_SETTINGS = `
+In OpenClaw's own config, set:
+
+  gateway.http.endpoints.chatCompletions.enabled: true   # events and rescued completions go that way
+  gateway.trustedProxies: ["127.0.0.1"]                  # Onceward's address, if clients are on other machines`
+
 const SAMPLE_ROUTES = `# With no routes, every POST, PUT, PATCH and DELETE that carries a key is protected.
 # Declare a route to require the key.
 # routes:
@@ -63,4 +69,5 @@ export async function init({ config: path = 'onceward.yaml', force, ...flags }: 
   print(`Wrote ${path}. Start the gateway with:\n`)
   if (openClaw) print("  export OPENCLAW_GATEWAY_TOKEN=...   # OpenClaw's gateway.auth.token")
   print(`  onceward serve --config ${path}`)
+  if (openClaw) print(OPENCLAW_SETTINGS)
 }
