@@ -109,7 +109,7 @@ describe.skipIf(!OPENCLAW_NODE)('before the real OpenClaw', () => {
     await accepted.opened
     model.open()
     expect(await result).toMatchObject({ runId: id, status: 'ok' })
-    expect(openclaw.model.runs(id)).toBe(1)
+    expect(openclaw.model.turns(id)).toBe(1)
     second.stop()
   })
 
@@ -134,13 +134,13 @@ describe.skipIf(!OPENCLAW_NODE)('before the real OpenClaw', () => {
         openclaw.model.reached(id).then(() => sleep(1500)),
       )
       expect(await ask(id, { timeout: 1000, maxRetries: 20 })).toMatch(/^reply /)
-      expect(openclaw.model.runs(id)).toBe(1)
+      expect(openclaw.model.turns(id)).toBe(1)
     })
 
     test('runs two deliberate identical calls twice', async () => {
       const id = randomUUID()
       expect(await ask(id, {})).not.toBe(await ask(id, {}))
-      expect(openclaw.model.runs(id)).toBe(2)
+      expect(openclaw.model.turns(id)).toBe(2)
     })
   })
 

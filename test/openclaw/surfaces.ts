@@ -29,7 +29,7 @@ export async function joinAt(url: string, openclaw) {
 }
 
 const sessionOf = (id: string) => `agent:main:${id}`
-const modelRuns = ({ openclaw }, id: string) => openclaw.model.runs(id)
+const modelRuns = ({ openclaw }, id: string) => openclaw.model.turns(id)
 const nodeRuns = ({ node }, id: string) => node.runs(id)
 
 function http(path: string, bodyOf: (id: string, clients) => object) {

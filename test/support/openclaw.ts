@@ -29,6 +29,8 @@ export interface ModelCall {
   body: string
   /** The user messages since the assistant last spoke: what caused this call. */
   prompt: string
+  /** The session's first user message. It names the session, which the prompt of a later turn does not. */
+  opening: string
 }
 
 /** A model provider that counts its calls, and gives each a reply of its own. */
@@ -41,7 +43,7 @@ export async function startModel() {
     const { messages = [] } = JSON.parse(body)
     const fresh = messages.slice(messages.findLastIndex(({ role }) => role === 'assistant') + 1)
     const prompt = JSON.stringify(fresh.filter(({ role }) => role === 'user').map(({ content }) => content))
-    calls.push({ body, prompt })
+    calls.push({ body, prompt, opening: JSON.stringify(messages.find(({ role }) => role === 'user')?.content ?? '') })
     for (const [marker, held] of holds) if (prompt.includes(marker)) await held
     const chunk = (delta: object, finish_reason: string | null) =>
       `data: ${JSON.stringify({ id: 'c', object: 'chat.completion.chunk', model: 'm', choices: [{ index: 0, delta, finish_reason }] })}\n\n`
@@ -56,6 +58,8 @@ export async function startModel() {
     calls,
     /** How many calls were caused by a message that holds `marker`. */
     runs,
+    /** How many calls were made in sessions whose key or first message holds `marker`. */
+    turns: (marker: string) => calls.filter(({ opening }) => opening.includes(marker)).length,
     reached: (marker: string, count = 1) => until(`run ${count} of ${marker}`, () => runs(marker) >= count, 120_000),
     /** Calls caused by `marker` are answered only once `held` has resolved. */
     hold: (marker: string, held: Promise<unknown>) => holds.set(marker, held),
