@@ -109,7 +109,7 @@ export interface Refusal {
   readonly violations?: readonly Violation[] | undefined
   /** Another service's own refusal, which an HTTP client gets as it is. */
   readonly relayed?: { readonly status: number; readonly headers: readonly string[]; readonly body: Buffer } | undefined
-  /** The operation is known to have run, so not even a route that fails open may pass the request on. */
+  /** The operation is known to have begun, so not even a route that fails open may pass the request on. */
   readonly ran?: boolean | undefined
   /** For the log and for library callers. It is never sent to a remote client. */
   readonly cause?: unknown

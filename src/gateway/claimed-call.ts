@@ -4,6 +4,7 @@ import { Collector } from '../http/collector.js'
 import type { Reply } from '../http/exchange.js'
 import { endToEnd } from '../http/headers.js'
 import { TimeoutError } from '../operations/claim.js'
+import { inConvoy } from './convoy.js'
 
 /** Receives the answer to a claimed request. It knows nothing of the client, which may have left. */
 export class ClaimedCall implements Dispatcher.DispatchHandler {
@@ -27,6 +28,8 @@ export class ClaimedCall implements Dispatcher.DispatchHandler {
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
     if (this.#expired) controller.abort(this.#expired)
+    // Whatever makes undici start a request anew, the first try may have arrived.
+    else if (this.#controller) controller.abort(new Error('the connection broke after the request was sent'))
     else this.#controller = controller
   }
 
@@ -40,7 +43,7 @@ export class ClaimedCall implements Dispatcher.DispatchHandler {
 
   onResponseEnd(): void {
     clearTimeout(this.#deadline)
-    this.#collector.end()
+    inConvoy(() => this.#collector.end())
   }
 
   onResponseError(_: Dispatcher.DispatchController, error: Error): void {

@@ -1,11 +1,12 @@
 import { once } from 'node:events'
-import { createServer, IncomingMessage, type Server } from 'node:http'
+import { createServer, IncomingMessage, type Server, type ServerResponse } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import type { Address } from '../config/schema.js'
 import { messageOf, OncewardError, refuse } from '../errors.js'
 import { NodeInbound } from '../http/node-inbound.js'
 import { NodeOutbound } from '../http/node-outbound.js'
 import { sendProblem } from '../http/problem.js'
+import { inConvoy } from './convoy.js'
 
 const HEADERS_TIMEOUT_MS = 20_000
 /** Longer than nginx (60 s) and cloud load balancers keep an idle connection, so that they close it first. */
@@ -53,7 +54,7 @@ export function createListener({ handle, requestTimeoutMs, onError }: ListenerOp
     keepAliveTimeout: KEEP_ALIVE_MS,
     maxHeaderSize: MAX_HEADER_BYTES,
   }
-  const server = createServer(options, async (request, response) => {
+  const serve = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
     const inbound = new NodeInbound(request)
     const outbound = new NodeOutbound(response)
     try {
@@ -64,7 +65,8 @@ export function createListener({ handle, requestTimeoutMs, onError }: ListenerOp
       else sendProblem(outbound, error instanceof OncewardError ? error.refusal : refuse('internal_error'))
     }
     inbound.release()
-  })
+  }
+  const server = createServer(options, (request, response) => inConvoy(() => serve(request, response)))
   server.maxConnections = MAX_CONNECTIONS
   return server as Server
 }

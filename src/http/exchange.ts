@@ -14,7 +14,7 @@ export interface Inbound {
   readonly peer: string | undefined
   isRepeated(header: string): boolean
   /** Called at most once. After `body_too_large`, the whole body can still be passed on. */
-  readBody(limitBytes: number): Promise<Buffer | Refusal>
+  readBody(limitBytes: number): Buffer | Refusal | Promise<Buffer | Refusal>
 }
 
 /** Header lists hold lower-case names and values in turn. */

@@ -1,3 +1,5 @@
+import { sortBy } from '../order.js'
+
 /** Far above any real document, far below the stack's limit. */
 export const MAX_JSON_DEPTH = 1000
 
@@ -86,7 +88,7 @@ class Reader {
     do members.push({ name: this.#name(), value: this.#value(depth + 1) })
     while (this.#more(CLOSE_OBJECT))
     let text = ''
-    for (const { name, value } of sortByName(members)) text += `${text ? ',' : '{'}${name}:${value}`
+    for (const { name, value } of sortBy(members, nameOf)) text += `${text ? ',' : '{'}${name}:${value}`
     return `${text}}`
   }
 
@@ -136,16 +138,8 @@ class Reader {
   }
 }
 
-/** Stable, so that members with one name keep their order. Most objects are small enough for insertion to win. */
-function sortByName(members: Member[]): Member[] {
-  if (members.length > 12) return members.sort((a, b) => (a.name < b.name ? -1 : a.name > b.name ? 1 : 0))
-  for (let next = 1; next < members.length; next++) {
-    const member = members[next] as Member
-    let at = next
-    for (; at > 0 && (members[at - 1] as Member).name > member.name; at--) members[at] = members[at - 1] as Member
-    members[at] = member
-  }
-  return members
+function nameOf({ name }: Member): string {
+  return name
 }
 
 function unlessMalformed(read: () => string | undefined): string | undefined {

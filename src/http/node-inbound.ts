@@ -34,10 +34,12 @@ export class NodeInbound implements Inbound {
     return (this.request.headersDistinct[header]?.length ?? 0) > 1
   }
 
-  readBody(limitBytes: number): Promise<Buffer | Refusal> {
+  readBody(limitBytes: number): Buffer | Refusal | Promise<Buffer | Refusal> {
     const { request } = this
-    if (Number(this.headers['content-length']) > limitBytes) return Promise.resolve(tooLarge(limitBytes))
-    if (request.destroyed) return Promise.resolve(cutShort())
+    if (Number(this.headers['content-length']) > limitBytes) return tooLarge(limitBytes)
+    if (request.destroyed) return cutShort()
+    if (request.complete && request.readableLength <= Math.min(limitBytes, ALWAYS_HELD_BYTES))
+      return request.read() ?? Buffer.alloc(0)
     return new Promise((resolve) => {
       const chunks: Buffer[] = []
       const giveUp = (refusal: Refusal): void => {

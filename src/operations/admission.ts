@@ -78,6 +78,7 @@ export class Admission {
           const live = progress && head.ageMs < decision.record.leaseMs
           if (live) return { kind: 'replay', answer: followLive(this.#context, attempt, head, progress) }
           if (now >= deadline) return this.#stillRunning()
+          ran = true
           attempt.waiting?.()
           this.#vigil ??= new Vigil(this.#context, attempt)
           this.#head = await this.#vigil.next(head, decision.record, deadline - now)
@@ -105,10 +106,10 @@ export class Admission {
     return refuse('in_progress', { operation: this.#attempt.hash, retryAfterMs: RETRY_AFTER_MS })
   }
 
-  #open(record: Completed): Promise<Answer> {
+  #open(record: Completed): Answer | Promise<Answer> {
     const { cache, segments } = this.#context
     const answer = openAnswer(segments, this.#attempt.hash, record)
-    cache.set(this.#attempt.hash, record, answer, this.#head?.ageMs ?? 0, this.#askedAt)
+    cache.offer(this.#attempt.hash, record, answer, this.#head?.ageMs ?? 0, this.#askedAt)
     return answer
   }
 

@@ -1,98 +1,121 @@
+import { ByteReader, ByteWriter } from '../bytes.js'
 import { Format } from '../store/format.js'
-import type { Codec } from './pack.js'
-import type { Binding, Body, DoubtReason, OperationRecord, Progress } from './record.js'
+import type { Binding, Body, Envelope, Meta, OperationRecord, Progress } from './record.js'
 
-// Fields are stored by position: names would be a tenth of a typical record.
-type StoredBinding = [
-  owner: string,
-  route: string,
-  tenant: string,
-  schemaVersion: string,
-  caller: string,
-  fingerprint: string,
-  startedAt: number,
-  ttlMs: number,
-  graceMs: number,
-  flags: number,
-]
-
-type StoredBody = Codec | 'segments' | Extract<Body, { kind: 'unavailable' }>['reason']
-
-type Stored =
-  | ['r', StoredBinding, leaseMs: number, progress: Progress | null]
-  | ['d', StoredBinding, reason: DoubtReason]
-  | ['f', StoredBinding]
-  | [
-      'c',
-      StoredBinding,
-      status: number,
-      headers: readonly string[],
-      bytes: number,
-      sha256: string,
-      gatewayBuild: string,
-      at: number,
-      timeZone: string,
-      body: StoredBody,
-    ]
-
+// A name is stored as its place in one of these lists, so they may only grow at the end.
+const STATES = ['running', 'completed', 'in-doubt', 'released'] as const
+const DOUBT_REASONS = ['lease_lost', 'timeout', 'connection_broken'] as const
+const BODIES = ['raw', 'brotli', 'segments', 'redacted', 'too_large', 'not_recorded'] as const
 const FENCED = 1
 const REDACTED = 2
-const FORMAT = new Format<Stored>('The operation record', 1)
+
+const out = new ByteWriter()
+const FORMAT = new Format<OperationRecord>('The operation record', 1, { write, read })
 
 export function encodeRecord(record: OperationRecord): Buffer {
-  const binding = storeBinding(record.binding)
-  switch (record.state) {
-    case 'running':
-      return FORMAT.encode(['r', binding, record.leaseMs, record.progress ?? null])
-    case 'in-doubt':
-      return FORMAT.encode(['d', binding, record.reason])
-    case 'released':
-      return FORMAT.encode(['f', binding])
-    case 'completed': {
-      const { status, headers, bytes, sha256, gatewayBuild, at, timeZone = '', body } = record.envelope
-      const where = body.kind === 'inline' ? body.codec : body.kind === 'segments' ? body.kind : body.reason
-      return FORMAT.encode(
-        ['c', binding, status, headers, bytes, sha256, gatewayBuild, at, timeZone, where],
-        body.kind === 'inline' ? body.data : undefined,
-      )
-    }
-  }
+  const body = record.state === 'completed' ? record.envelope.body : undefined
+  return FORMAT.encode(record, body?.kind === 'inline' ? body.data : undefined)
 }
 
 /** Throws a `FormatError` for a record that is damaged or newer than this build. */
 export function decodeRecord(value: Buffer): OperationRecord {
-  const { fields, payload } = FORMAT.decode(value)
-  const binding = loadBinding(fields[1])
-  switch (fields[0]) {
-    case 'r':
-      return { state: 'running', binding, leaseMs: fields[2], progress: fields[3] ?? undefined }
-    case 'd':
-      return { state: 'in-doubt', binding, reason: fields[2] }
-    case 'f':
-      return { state: 'released', binding }
-    case 'c': {
-      const [, , status, headers, bytes, sha256, gatewayBuild, at, timeZone, where] = fields
-      const body = loadBody(where, payload)
-      const envelope = { status, headers, bytes, sha256, gatewayBuild, at, timeZone: timeZone || undefined, body }
-      return { state: 'completed', binding, envelope }
-    }
+  return FORMAT.decode(value).fields
+}
+
+function write(record: OperationRecord): Buffer {
+  const { binding } = record
+  out.start().count(STATES.indexOf(record.state)).text(binding.owner).text(binding.route).text(binding.tenant)
+  out.text(binding.schemaVersion).text(binding.caller).text(binding.fingerprint)
+  out.count(binding.startedAt).count(binding.ttlMs).count(binding.graceMs)
+  out.count((binding.fenced ? FENCED : 0) | (binding.redacted ? REDACTED : 0))
+  if (record.state === 'in-doubt') out.count(DOUBT_REASONS.indexOf(record.reason))
+  else if (record.state === 'completed') writeEnvelope(record.envelope)
+  else if (record.state === 'running') {
+    const { leaseMs, progress } = record
+    out.count(leaseMs).count(progress ? 1 : 0)
+    if (progress)
+      writeMeta(progress)
+        .count((progress.length ?? -1) + 1)
+        .count(progress.segments)
+        .count(progress.chunks)
+  }
+  return out.take()
+}
+
+function read(bytes: Buffer, payload: Buffer): OperationRecord {
+  const from = new ByteReader(bytes)
+  const state = STATES[from.count()] as OperationRecord['state']
+  const binding = readBinding(from)
+  switch (state) {
+    case 'running':
+      return { state, binding, leaseMs: from.count(), progress: from.count() ? readProgress(from) : undefined }
+    case 'completed':
+      return { state, binding, envelope: readEnvelope(from, payload) }
+    case 'in-doubt':
+      return { state, binding, reason: DOUBT_REASONS[from.count()] as (typeof DOUBT_REASONS)[number] }
+    case 'released':
+      return { state, binding }
   }
 }
 
-function storeBinding(binding: Binding): StoredBinding {
-  const { owner, route, tenant, schemaVersion, caller, fingerprint, startedAt, ttlMs, graceMs } = binding
-  const flags = (binding.fenced ? FENCED : 0) | (binding.redacted ? REDACTED : 0)
-  return [owner, route, tenant, schemaVersion, caller, fingerprint, startedAt, ttlMs, graceMs, flags]
+function readBinding(from: ByteReader): Binding {
+  const binding = {
+    owner: from.text(),
+    route: from.text(),
+    tenant: from.text(),
+    schemaVersion: from.text(),
+    caller: from.text(),
+    fingerprint: from.text(),
+    startedAt: from.count(),
+    ttlMs: from.count(),
+    graceMs: from.count(),
+    fenced: false,
+    redacted: false,
+  }
+  const flags = from.count()
+  binding.fenced = (flags & FENCED) !== 0
+  binding.redacted = (flags & REDACTED) !== 0
+  return binding
 }
 
-function loadBinding(stored: StoredBinding): Binding {
-  const [owner, route, tenant, schemaVersion, caller, fingerprint, startedAt, ttlMs, graceMs, flags] = stored
-  const fenced = (flags & FENCED) !== 0
-  const redacted = (flags & REDACTED) !== 0
-  return { owner, route, tenant, schemaVersion, caller, fingerprint, startedAt, ttlMs, graceMs, fenced, redacted }
+function writeMeta({ status, headers }: Meta): ByteWriter {
+  out.count(status).count(headers.length)
+  for (const text of headers) out.text(text)
+  return out
 }
 
-function loadBody(where: StoredBody, data: Buffer): Body {
-  if (where === 'raw' || where === 'brotli') return { kind: 'inline', codec: where, data }
-  return where === 'segments' ? { kind: where } : { kind: 'unavailable', reason: where }
+function readHeaders(from: ByteReader): string[] {
+  const headers: string[] = []
+  for (let left = from.count(); left > 0; left--) headers.push(from.text())
+  return headers
+}
+
+function readProgress(from: ByteReader): Progress {
+  const meta = { status: from.count(), headers: readHeaders(from) }
+  const length = from.count() - 1
+  return { ...meta, length: length < 0 ? undefined : length, segments: from.count(), chunks: from.count() }
+}
+
+function writeEnvelope(envelope: Envelope): void {
+  const { bytes, sha256, gatewayBuild, at, timeZone = '', body } = envelope
+  writeMeta(envelope).count(bytes).text(sha256).text(gatewayBuild).count(at).text(timeZone)
+  out.count(BODIES.indexOf(body.kind === 'inline' ? body.codec : body.kind === 'segments' ? body.kind : body.reason))
+}
+
+function readEnvelope(from: ByteReader, data: Buffer): Envelope {
+  return {
+    status: from.count(),
+    headers: readHeaders(from),
+    bytes: from.count(),
+    sha256: from.text(),
+    gatewayBuild: from.text(),
+    at: from.count(),
+    timeZone: from.text() || undefined,
+    body: bodyOf(BODIES[from.count()] as (typeof BODIES)[number], data),
+  }
+}
+
+function bodyOf(name: (typeof BODIES)[number], data: Buffer): Body {
+  if (name === 'raw' || name === 'brotli') return { kind: 'inline', codec: name, data }
+  return name === 'segments' ? { kind: name } : { kind: 'unavailable', reason: name }
 }

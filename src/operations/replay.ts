@@ -15,19 +15,28 @@ export function verify(envelope: Envelope, sha256: string): void {
   if (sha256 !== envelope.sha256) throw new FormatError('The stored answer is damaged: its checksum does not match.')
 }
 
-/** A completed operation's answer. Throws an `OncewardError` if none was kept, a `FormatError` if it is damaged. */
-export async function openAnswer(segments: Segments, operation: string, record: Completed): Promise<Answer> {
+/**
+ * A completed operation's answer. A small one comes at once, without a promise.
+ * Fails with an `OncewardError` if none was kept, and with a `FormatError` if it is damaged.
+ */
+export function openAnswer(segments: Segments, operation: string, record: Completed): Answer | Promise<Answer> {
   const { envelope } = record
   const { body } = envelope
   if (body.kind === 'unavailable') {
     const detail = `The operation ran, but ${UNAVAILABLE[body.reason]}. Look up the outcome at the upstream.`
     throw new OncewardError(refuse('body_unavailable', { detail, operation }))
   }
-  if (body.kind === 'inline') {
-    const bytes = body.codec === 'raw' ? body.data : await unpack(body)
-    verify(envelope, hash('sha256', bytes, 'base64url'))
-    return { kind: 'whole', meta: envelope, body: bytes }
-  }
+  if (body.kind === 'segments') return openSegments(segments, operation, record)
+  return body.codec === 'raw' ? whole(envelope, body.data) : unpack(body).then((bytes) => whole(envelope, bytes))
+}
+
+function whole(envelope: Envelope, body: Buffer): Answer {
+  verify(envelope, hash('sha256', body, 'base64url'))
+  return { kind: 'whole', meta: envelope, body }
+}
+
+async function openSegments(segments: Segments, operation: string, record: Completed): Promise<Answer> {
+  const { envelope } = record
   const load = (index: number): Promise<Buffer> => segments.load(answerName(operation, record.binding.owner), index)
   // The first segment is read before anything is sent, so that an answer that is gone gets a proper refusal.
   const chunks = readSegments(load, envelope, await load(0))

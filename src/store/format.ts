@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib'
 import { checkFormat, FormatError } from '../errors.js'
 
-// version (1 byte) | CRC-32 of the fields (4) | length of the fields (4) | fields (JSON) | payload
+// version (1 byte) | CRC-32 of the fields (4) | length of the fields (4) | fields | payload
 const HEADER_BYTES = 9
 const NO_PAYLOAD = Buffer.alloc(0)
 
@@ -11,35 +11,50 @@ export interface Frame<Fields> {
   readonly payload: Buffer
 }
 
-/** A stored format: a version, checksummed JSON fields and raw bytes. */
+/** How fields become bytes. What `write` gives is copied at once. */
+export interface Layout<Fields> {
+  write(fields: Fields): Buffer
+  read(bytes: Buffer, payload: Buffer): Fields
+}
+
+/** A stored format: a version, checksummed fields and raw bytes. The fields are JSON unless a layout says otherwise. */
 export class Format<Fields> {
   readonly #name: string
   readonly #version: number
+  readonly #layout: Layout<Fields>
 
-  constructor(name: string, version: number) {
+  constructor(name: string, version: number, layout: Layout<Fields> = asJson()) {
     this.#name = name
     this.#version = version
+    this.#layout = layout
   }
 
   encode(fields: Fields, payload: Buffer = NO_PAYLOAD): Buffer {
-    const text = JSON.stringify(fields)
-    const end = HEADER_BYTES + Buffer.byteLength(text)
-    const frame = Buffer.allocUnsafe(end + payload.length)
-    frame.write(text, HEADER_BYTES)
+    const bytes = this.#layout.write(fields)
+    const frame = Buffer.allocUnsafe(HEADER_BYTES + bytes.length + payload.length)
     frame[0] = this.#version
-    frame.writeUInt32BE(crc32(frame.subarray(HEADER_BYTES, end)), 1)
-    frame.writeUInt32BE(end - HEADER_BYTES, 5)
-    if (payload.length > 0) frame.set(payload, end)
+    frame.writeUInt32BE(crc32(bytes), 1)
+    frame.writeUInt32BE(bytes.length, 5)
+    frame.set(bytes, HEADER_BYTES)
+    if (payload.length > 0) frame.set(payload, HEADER_BYTES + bytes.length)
     return frame
   }
 
   decode(frame: Buffer): Frame<Fields> {
     checkFormat(this.#name, frame[0] ?? 0, this.#version)
     const end = frame.length < HEADER_BYTES ? Number.POSITIVE_INFINITY : HEADER_BYTES + frame.readUInt32BE(5)
-    const text = frame.subarray(HEADER_BYTES, end)
-    if (!frame[0] || end > frame.length || text.length === 0 || crc32(text) !== frame.readUInt32BE(1)) {
+    const bytes = frame.subarray(HEADER_BYTES, end)
+    if (!frame[0] || end > frame.length || bytes.length === 0 || crc32(bytes) !== frame.readUInt32BE(1)) {
       throw new FormatError(`${this.#name} is damaged: its checksum does not match.`)
     }
-    return { fields: JSON.parse(text.toString()) as Fields, payload: frame.subarray(end) }
+    const payload = frame.subarray(end)
+    return { fields: this.#layout.read(bytes, payload), payload }
+  }
+}
+
+function asJson<Fields>(): Layout<Fields> {
+  return {
+    write: (fields: Fields): Buffer => Buffer.from(JSON.stringify(fields)),
+    read: (bytes: Buffer): Fields => JSON.parse(bytes.toString()),
   }
 }

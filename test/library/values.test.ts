@@ -98,7 +98,7 @@ describe('stored values', () => {
 
 describe("an input's fingerprint", () => {
   it('is the one that stored records hold', () =>
-    expect(fingerprintOf(SAMPLE)).toMatchInlineSnapshot(`"IOr2WMF1DapzB1GjxaNE8j"`))
+    expect(fingerprintOf(SAMPLE)).toMatchInlineSnapshot(`"KA5ghBB2tgL3lGDiD-2WK4"`))
 
   it('ignores order and realm', () => {
     const one = {

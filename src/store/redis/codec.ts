@@ -17,14 +17,11 @@ export interface ScriptCall {
 }
 
 /** The head carries its TTL, so that its age is that minus the time left and the script never builds a string. */
-function encodeHead(change: Change, value: Buffer): Buffer {
-  const head = Buffer.allocUnsafe(VALUE_AT + value.length)
-  head[0] = ZERO + FORMAT
-  for (let index = 0; index < STAMP_LENGTH; index++) head[1 + index] = change.stamp.charCodeAt(index)
-  head[PARTS_FLAG_AT] = change.put?.length ? ZERO + 1 : ZERO
-  head.writeUIntBE(change.ttlMs, TTL_AT, TTL_BYTES)
-  head.set(value, VALUE_AT)
-  return head
+function encodeHead({ stamp, put, ttlMs }: Change, value: Buffer): Argument {
+  const high = Math.floor(ttlMs / 2 ** 24)
+  const low = ttlMs % 2 ** 24
+  const ttl = String.fromCharCode(high >> 16, (high >> 8) & 255, high & 255, low >> 16, (low >> 8) & 255, low & 255)
+  return { prefix: `${FORMAT}${stamp}${put?.length ? 1 : 0}${ttl}`, value }
 }
 
 function decodeHead(id: string, head: Buffer, leftMs: number): Head | Error {
@@ -74,7 +71,7 @@ function encodeEdit({ value, clear, drop, put }: Change, args: Argument[]): obje
   const after = args.length
   const absent = put?.filter((part) => part.ifAbsent).map((part) => part.name) ?? []
   const stored = (value && put) ?? []
-  for (const part of stored) args.push(part.value)
+  for (const part of stored) args.push({ prefix: '', value: part.value })
   return { clear, drop: drop ?? [], put: stored.map((part) => part.name), absent, after }
 }
 

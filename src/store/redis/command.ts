@@ -1,6 +1,7 @@
 import { Command } from 'ioredis'
 
-export type Argument = string | Buffer
+/** Text, or bytes behind a Latin-1 prefix. */
+export type Argument = string | { readonly prefix: string; readonly value: Buffer }
 
 /**
  * A script call with hundreds of arguments, whose strings are all ASCII. The driver measures and copies each argument
@@ -15,16 +16,17 @@ export class ScriptCommand extends Command {
   }
 
   override toWritable(): Buffer {
-    const pieces: Argument[] = []
+    const pieces: (string | Buffer)[] = []
     let text = `*${this.#words.length + 1}\r\n$${this.name.length}\r\n${this.name}\r\n`
     let size = 0
     for (const word of this.#words) {
       if (typeof word === 'string') {
         text += `$${word.length}\r\n${word}\r\n`
       } else {
-        text += `$${word.length}\r\n`
-        pieces.push(text, word)
-        size += text.length + word.length
+        const { prefix, value } = word
+        text += `$${prefix.length + value.length}\r\n${prefix}`
+        pieces.push(text, value)
+        size += text.length + value.length
         text = '\r\n'
       }
     }

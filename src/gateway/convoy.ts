@@ -1,0 +1,24 @@
+const MAX_TASKS = 16
+
+const waiting: (() => void)[] = []
+let scheduled = false
+
+function depart(): void {
+  for (const task of waiting.splice(0)) task()
+}
+
+/**
+ * Runs a task together with the others that this turn of the event loop brings. The same step for many requests in a
+ * row finds its code in the processor's cache, which a system call between each two would have emptied. A lone task
+ * waits only for the end of the turn. Tasks must not throw.
+ */
+export function inConvoy(task: () => void): void {
+  if (waiting.length >= MAX_TASKS) depart()
+  waiting.push(task)
+  if (scheduled) return
+  scheduled = true
+  setImmediate(() => {
+    scheduled = false
+    depart()
+  })
+}
