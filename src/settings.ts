@@ -42,6 +42,10 @@ export function duration(least: string, most: string): Scalar<Duration> {
   })
 }
 
+export function durationIn([leastMs, mostMs]: readonly [number, number]): Scalar<Duration> {
+  return duration(formatDuration(leastMs), formatDuration(mostMs))
+}
+
 export function size(least: string, most: string): Scalar<Size> {
   return scalar(`a size from ${least} to ${most}, such as 256KiB or 20MB`, (text) => {
     const bytes = within(parseSize, text, least, most)

@@ -5,14 +5,21 @@ import type { App, Inbound, Outbound } from '../http/exchange.js'
 import { type GuardOptions, guard } from '../http/guard.js'
 import { sendProblem } from '../http/problem.js'
 import type { Report } from '../http/report.js'
-import { GUARDED_METHODS, type RouteInput, routeList } from '../http/route-settings.js'
+import { duplicateWaitMs } from '../http/route.js'
+import {
+  maxBody as bodyLimit,
+  callTimeout,
+  GUARDED_METHODS,
+  type RouteInput,
+  routeList,
+} from '../http/route-settings.js'
 import { SdkRetries } from '../http/sdk-retries.js'
 import { nameOf } from '../library/call.js'
 import { OPEN_OPTIONS, type OpenOptions, openEngine } from '../library/open.js'
 import { type DurationInput, rejectUnknown } from '../library/options.js'
 import { UnderWay } from '../library/under-way.js'
 import { TimeoutError } from '../operations/claim.js'
-import { duration, flag, parseSettings, section, size } from '../settings.js'
+import { flag, parseSettings, section } from '../settings.js'
 
 type Name = string | number | bigint | null | undefined
 
@@ -47,13 +54,11 @@ export interface Gate<Source> {
 
 const SETTINGS = section({
   routes: routeList.prefault([]),
-  timeout: duration('100ms', '24h').prefault('10m'),
-  maxBody: size('1B', '256MiB').prefault('20MiB'),
+  timeout: callTimeout,
+  maxBody: bodyLimit,
   sdkRetries: flag.prefault(true),
 })
 const OPTIONS = [...OPEN_OPTIONS, ...Object.keys(SETTINGS.shape), 'principal', 'tenant']
-/** A duplicate outwaits the first handler by this much, so that it hears how that handler ended. */
-const WAIT_MARGIN_MS = 5000
 
 /** Lets a middleware pass other requests on at no cost. */
 export function isGuarded(method: string | undefined): boolean {
@@ -65,7 +70,7 @@ export async function openGate<Source>(options: MiddlewareOptions<Source>): Prom
   const { routes, timeout, maxBody, sdkRetries: retries, principal, tenant } = options
   const settings = parseSettings(SETTINGS, { routes, timeout, maxBody, sdkRetries: retries })
   const timeoutMs = settings.timeout.ms
-  const defaults = { maxBodyBytes: settings.maxBody.bytes, waitMs: timeoutMs + WAIT_MARGIN_MS }
+  const defaults = { maxBodyBytes: settings.maxBody.bytes, waitMs: duplicateWaitMs(timeoutMs) }
   const catalogue = await Catalogue.compile(settings.routes, defaults)
   const { engine, warn, close } = await openEngine(options)
   const sdkRetries = settings.sdkRetries ? new SdkRetries(engine) : undefined

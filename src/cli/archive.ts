@@ -3,13 +3,13 @@ import { type ColdArchive, expiredRecord } from '../archive/archive.js'
 import type { Entry } from '../archive/entry.js'
 import { ArchiveOperator } from '../archive/operator.js'
 import type { Config } from '../config/schema.js'
+import { archiveOf } from '../deployment/runtime.js'
 import { ConfigError } from '../errors.js'
-import { archiveOf } from '../gateway/runtime.js'
 import { isOperationHash, operationHash, recordId } from '../operations/identity.js'
 import { audited } from '../telemetry/audit.js'
-import { withStore } from './deployment.js'
 import { rawKeyOf, type TargetFlags } from './keys.js'
 import { note, print, printJson, printTable } from './output.js'
+import { withStore } from './with-store.js'
 
 export interface ShowFlags extends TargetFlags {
   readonly id?: string

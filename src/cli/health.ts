@@ -1,9 +1,9 @@
 import { ConfigError, messageOf } from '../errors.js'
 import type { Records } from '../store/records.js'
 import { newStamp } from '../store/stamp.js'
-import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { print, printJson } from './output.js'
+import { withStore } from './with-store.js'
 
 /** Resolves to the time that one write took. A store that can be read but not written protects nothing. */
 export async function probeStore(records: Records): Promise<number> {

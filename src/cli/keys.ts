@@ -3,9 +3,9 @@ import { validateHeaderValue } from 'node:http'
 import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Config } from '../config/schema.js'
+import { routeIdsOf } from '../deployment/routes.js'
+import { operatorOf } from '../deployment/runtime.js'
 import { ConfigError } from '../errors.js'
-import { routeIdsOf } from '../gateway/routes.js'
-import { operatorOf } from '../gateway/runtime.js'
 import { DEFAULT_TENANT } from '../http/callers.js'
 import { keyOnPath } from '../http/path.js'
 import { CACHE_TTL_MS } from '../operations/cache.js'
@@ -15,9 +15,9 @@ import { type ListedState, Lookup, type Scope, type Summary } from '../operation
 import type { Operator, Resolution } from '../operations/operator.js'
 import type { Records } from '../store/records.js'
 import { audited } from '../telemetry/audit.js'
-import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { note, print, printable, printJson, printTable } from './output.js'
+import { withStore } from './with-store.js'
 
 interface ScopeFlags extends DataFlags {
   readonly route?: string

@@ -17,9 +17,9 @@ import {
   type Tally,
 } from '../telemetry/tally.js'
 import { formatDuration } from '../units.js'
-import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { note, print, printJson, printTable } from './output.js'
+import { withStore } from './with-store.js'
 
 export interface SinceFlags extends DataFlags {
   /** In milliseconds. */

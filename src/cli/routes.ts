@@ -1,5 +1,5 @@
 import { loadConfig } from '../config/load.js'
-import { catalogueOf } from '../gateway/routes.js'
+import { catalogueOf } from '../deployment/routes.js'
 import { riskMap } from '../report/risk-map.js'
 import type { DataFlags } from './options.js'
 import { print, printable, printJson, printTable } from './output.js'

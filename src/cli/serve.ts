@@ -14,6 +14,8 @@ export async function serve(flags: Flags): Promise<void> {
 }
 
 async function run(config: Config, stopAsked: Promise<string>): Promise<void> {
+  // With Node's 8 KiB, every third request would allocate a new pool.
+  Buffer.poolSize = 64 * 1024
   const log = createLog(config.log.level, config.log.format)
   // A crash would put every running operation in doubt, which is worse than any one fault.
   const survive = (): unknown => process.on('uncaughtException', (err) => log.error({ err }, 'Unexpected error'))

@@ -36,7 +36,7 @@ export async function analyze(flags: AnalyzeFlags): Promise<void> {
 // Loaded here, since reading OpenClaw's files needs no config and no store.
 async function analyzeOwn(flags: DataFlags, analysis: Analysis, onProgress: () => void): Promise<void> {
   const [{ withStore }, { analyzeStore }] = await Promise.all([
-    import('./deployment.js'),
+    import('./with-store.js'),
     import('../transcripts/own.js'),
   ])
   await withStore(flags, (records) => analyzeStore(records, analysis, onProgress))

@@ -8,9 +8,9 @@ import { Sessions } from '../inbox/sessions.js'
 import { type SessionState, type SessionSummary, summarizeSession } from '../inbox/summary.js'
 import type { EventView } from '../inbox/transcript.js'
 import { audited, sessionHashes } from '../telemetry/audit.js'
-import { withStore } from './deployment.js'
 import type { DataFlags } from './options.js'
 import { note, print, printable, printJson, printTable } from './output.js'
+import { withStore } from './with-store.js'
 
 export interface SessionFlags extends DataFlags {
   readonly tenant?: string

@@ -2,25 +2,9 @@ import { DEFAULT_SETTINGS as DEFAULTS, type Settings } from '../inbox/context.js
 import { RANGES } from '../inbox/limits.js'
 import { isTemplate, TEMPLATE_RULE } from '../inbox/prompt.js'
 import { defaultAgentOf, openClawSessionKey } from '../openclaw/session-key.js'
-import {
-  type Duration,
-  duration,
-  flag,
-  httpUrl,
-  integer,
-  listOf,
-  type Scalar,
-  scalar,
-  secret,
-  section,
-  text,
-} from '../settings.js'
+import { durationIn, flag, httpUrl, integer, listOf, scalar, secret, section, text } from '../settings.js'
 import { formatDuration } from '../units.js'
 import type { Config } from './schema.js'
-
-function durationIn([leastMs, mostMs]: readonly [number, number]): Scalar<Duration> {
-  return duration(formatDuration(leastMs), formatDuration(mostMs))
-}
 
 export const nodeEventsSection = section({
   dedupe_enabled: flag.prefault(true),

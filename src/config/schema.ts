@@ -1,9 +1,23 @@
 import { z } from 'zod'
 import { addressRange } from '../http/peers.js'
-import { routeList } from '../http/route-settings.js'
+import { callTimeout, maxBody, routeList } from '../http/route-settings.js'
 import { DEFAULT_RETRY_WINDOW_MS } from '../http/sdk-retries.js'
 import { DEFAULT_LEASE_MS, DEFAULT_MAX_ANSWER_BYTES } from '../operations/engine.js'
-import { duration, flag, httpUrl, integer, listOf, oneOf, scalar, secretUrl, section, size, text } from '../settings.js'
+import { NAMESPACE, NAMESPACE_RULE, RANGES } from '../operations/ranges.js'
+import {
+  duration,
+  durationIn,
+  flag,
+  httpUrl,
+  integer,
+  listOf,
+  oneOf,
+  scalar,
+  secretUrl,
+  section,
+  size,
+  text,
+} from '../settings.js'
 import { storeUrlProblem } from '../store/open.js'
 import { DEFAULT_STORE_TIMEOUT_MS } from '../store/records.js'
 import { storageSettings, tenantsSection } from './fleet.js'
@@ -33,7 +47,7 @@ export const configSchema = section({
     listen: address.prefault('127.0.0.1:8480'),
     admin_listen: address.optional(),
     upstream: httpUrl.optional(),
-    upstream_timeout: duration('100ms', '24h').prefault('10m'),
+    upstream_timeout: callTimeout,
     // Shorter than any common server keeps an idle connection (gunicorn: 2 s). A request that is written to a
     // connection just as the upstream closes it ends in doubt.
     upstream_idle: duration('1ms', '1h').prefault('1s'),
@@ -42,7 +56,7 @@ export const configSchema = section({
     preset: oneOf('openclaw').optional(),
     data_dir: text.optional(),
     workers: integer(1, 256).prefault(1),
-    max_body: size('1B', '256MiB').prefault('20MiB'),
+    max_body: maxBody,
     max_answer: size('1B', '64GiB').prefault(DEFAULT_MAX_ANSWER_BYTES),
     trusted_proxies: listOf(addressRange).prefault([]),
     sdk_retries: section({
@@ -53,11 +67,9 @@ export const configSchema = section({
   }).prefault({}),
   store: section({
     url: storeUrl.optional(),
-    namespace: scalar('up to 64 letters, digits, dots, hyphens and underscores', (name) =>
-      /^[\w.-]{1,64}$/.test(name) ? name : undefined,
-    ).prefault('default'),
-    lease: duration('100ms', '1h').prefault(`${DEFAULT_LEASE_MS}ms`),
-    timeout: duration('100ms', '5m').prefault(`${DEFAULT_STORE_TIMEOUT_MS}ms`),
+    namespace: scalar(NAMESPACE_RULE, (name) => (NAMESPACE.test(name) ? name : undefined)).prefault('default'),
+    lease: durationIn(RANGES.leaseMs).prefault(`${DEFAULT_LEASE_MS}ms`),
+    timeout: durationIn(RANGES.storeTimeoutMs).prefault(`${DEFAULT_STORE_TIMEOUT_MS}ms`),
     ...storageSettings,
   }).prefault({}),
   tenants: tenantsSection,

@@ -1,6 +1,6 @@
 import { z } from 'zod'
+import { operatorOf } from '../deployment/runtime.js'
 import { isRefusal, messageOf, OncewardError, refuse } from '../errors.js'
-import { operatorOf } from '../gateway/runtime.js'
 import type { Inbound } from '../http/exchange.js'
 import { Directory } from '../inbox/directory.js'
 import { missingSession, SessionOperator } from '../inbox/operator.js'

@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
 import { Collector } from '../http/collector.js'
+import { inConvoy } from '../http/convoy.js'
 import type { Reply } from '../http/exchange.js'
 import { endToEnd } from '../http/headers.js'
 import { TimeoutError } from '../operations/claim.js'
-import { inConvoy } from './convoy.js'
 
 /** Receives the answer to a claimed request. It knows nothing of the client, which may have left. */
 export class ClaimedCall implements Dispatcher.DispatchHandler {

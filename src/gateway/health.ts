@@ -1,10 +1,10 @@
 import { refuse } from '../errors.js'
+import type { Endpoint } from '../http/listener.js'
 import type { NodeInbound } from '../http/node-inbound.js'
 import type { NodeOutbound } from '../http/node-outbound.js'
 import { pathOf } from '../http/path.js'
 import { sendJson, sendProblem } from '../http/problem.js'
 import type { Records } from '../store/records.js'
-import type { Endpoint } from './listener.js'
 
 /** `healthz`: the process is alive. `readyz`: it is not draining, and its store answers. */
 export function healthEndpoint(records: Records, isDraining: () => boolean): Endpoint {

@@ -8,6 +8,7 @@ import type { Identify } from '../http/callers.js'
 import { credentialsOf } from '../http/credentials.js'
 import { endToEnd } from '../http/headers.js'
 import { NodeInbound } from '../http/node-inbound.js'
+import { duplicateWaitMs } from '../http/route.js'
 import { EXEC_FINISHED, type InboxEvent } from '../inbox/context.js'
 import type { Inbox } from '../inbox/inbox.js'
 import type { Run } from '../openclaw/calls.js'
@@ -19,7 +20,6 @@ import type { Engine } from '../operations/engine.js'
 import type { Log } from '../telemetry/log.js'
 import { upstreamHeaders } from './forwarding.js'
 import { logInboxEvent } from './inbox-log.js'
-import { duplicateWaitMs } from './routes.js'
 import { HANDSHAKE_TIMEOUT_MS, refuseUpgrade, relayRefusedUpgrade, tunnelTo, type UpgradeHandler } from './upgrade.js'
 import type { Upstream } from './upstream.js'
 
@@ -89,7 +89,7 @@ export class Relay {
     }
     const { timeoutMs } = upstream
     this.#options = options
-    const waitMs = duplicateWaitMs(config)
+    const waitMs = duplicateWaitMs(timeoutMs)
     this.#context = {
       engine,
       log,

@@ -1,9 +1,26 @@
 import { z } from 'zod'
-import { duration, flag, headerName, integer, listOf, oneOf, scalar, secret, section, size, text } from '../settings.js'
+import { RANGES } from '../operations/ranges.js'
+import {
+  duration,
+  durationIn,
+  flag,
+  headerName,
+  integer,
+  listOf,
+  oneOf,
+  scalar,
+  secret,
+  section,
+  size,
+  text,
+} from '../settings.js'
 import { keySourceText } from './key-source.js'
 import { MIN_WEBHOOK_TTL_MS, PROVIDERS, type ProviderName, providerNamed } from './webhooks.js'
 
 export const GUARDED_METHODS = ['POST', 'PUT', 'PATCH', 'DELETE'] as const
+
+export const callTimeout = duration('100ms', '24h').prefault('10m')
+export const maxBody = size('1B', '256MiB').prefault('20MiB')
 
 const match = scalar(
   'methods and a path, such as POST /v1/orders/:id. GET, HEAD and OPTIONS are never claimed',
@@ -46,12 +63,12 @@ export const routeSettings = section({
     from: listOf(keySourceText).prefault(['header', 'json:/idempotency_key']),
     profile: oneOf('strict', 'compatible').prefault('strict'),
   }).prefault({}),
-  ttl: duration('1s', '365d').optional(),
-  expired_grace: duration('0', '365d').prefault(0),
-  wait: duration('0', '24h').optional(),
+  ttl: durationIn(RANGES.ttlMs).optional(),
+  expired_grace: durationIn(RANGES.graceMs).prefault(0),
+  wait: durationIn(RANGES.waitMs).optional(),
   schema_version: text.prefault(1),
   schema: z.union([z.string(), z.looseObject({})], { error: 'must be the path of a JSON Schema file' }).optional(),
-  max_body: size('1B', '256MiB').optional(),
+  max_body: maxBody.unwrap().optional(),
   fingerprint_headers: listOf(headerName).prefault([]),
   caller_headers: listOf(headerName).optional(),
   release: listOf(integer(300, 599)).optional(),

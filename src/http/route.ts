@@ -36,6 +36,11 @@ export interface RouteDefaults {
   readonly waitMs: number
 }
 
+/** A duplicate outwaits the first call, so that it hears how that call ended. */
+export function duplicateWaitMs(callTimeoutMs: number): number {
+  return callTimeoutMs + 5000
+}
+
 export function isUsualRefusal({ status, headers }: Meta): boolean {
   if (status === 503) return headerIn(headers, 'retry-after') !== undefined
   return status === 401 || status === 403 || status === 429

@@ -3,6 +3,7 @@ import { callerNamed } from '../http/callers.js'
 import type { Engine } from '../operations/engine.js'
 import { callerDigest } from '../operations/identity.js'
 import { parseKey } from '../operations/key.js'
+import { RANGES } from '../operations/ranges.js'
 import { type Attempt, DEFAULT_TERMS, type Terms } from '../operations/record.js'
 import { fingerprintOf } from './input.js'
 import { type DurationInput, durationOption, rejectUnknown } from './options.js'
@@ -43,7 +44,6 @@ const FIELDS: readonly (keyof Call)[] = [
   'schemaVersion',
   'onInDoubt',
 ]
-const DAY_MS = 86_400_000
 
 /** Throws a `ConfigError` for a mistake in the program, and an `OncewardError` for a bad key or input. */
 export function attemptOf(engine: Engine, call: Call): Attempt {
@@ -83,10 +83,10 @@ function termsOf(call: Call): Terms {
   return {
     route,
     schemaVersion: nameOf('schemaVersion', call.schemaVersion) ?? DEFAULT_TERMS.schemaVersion,
-    ttlMs: durationOption('ttl', call.ttl, 1000, 365 * DAY_MS) ?? DEFAULT_TERMS.ttlMs,
-    graceMs: durationOption('expiredGrace', call.expiredGrace, 0, 365 * DAY_MS) ?? DEFAULT_TERMS.graceMs,
+    ttlMs: durationOption('ttl', call.ttl, ...RANGES.ttlMs) ?? DEFAULT_TERMS.ttlMs,
+    graceMs: durationOption('expiredGrace', call.expiredGrace, ...RANGES.graceMs) ?? DEFAULT_TERMS.graceMs,
     onInDoubt: choice('onInDoubt', call.onInDoubt, 'refuse', 'retry'),
-    waitMs: durationOption('wait', call.wait, 0, DAY_MS) ?? DEFAULT_TERMS.waitMs,
+    waitMs: durationOption('wait', call.wait, ...RANGES.waitMs) ?? DEFAULT_TERMS.waitMs,
   }
 }
 

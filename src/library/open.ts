@@ -3,6 +3,7 @@ import { ConfigError } from '../errors.js'
 import { defaultDataDir, defaultStoreUrl } from '../files.js'
 import { Engine } from '../operations/engine.js'
 import { Journal } from '../operations/journal.js'
+import { NAMESPACE, NAMESPACE_RULE, RANGES } from '../operations/ranges.js'
 import type { Store } from '../store/contract.js'
 import { openStore } from '../store/open.js'
 import { DEFAULT_STORE_TIMEOUT_MS, Records } from '../store/records.js'
@@ -43,11 +44,10 @@ export interface Opened {
 /** A store and its engine, with the journal taken up, for use inside someone's own program. */
 export async function openEngine(options: OpenOptions): Promise<Opened> {
   const { namespace = 'default', warn = emitWarning } = options
-  if (!/^[\w.-]{1,64}$/.test(namespace)) {
-    throw new ConfigError('namespace must be up to 64 letters, digits, dots, hyphens and underscores')
-  }
-  const leaseMs = durationOption('lease', options.lease, 100, 3_600_000)
-  const timeoutMs = durationOption('storeTimeout', options.storeTimeout, 100, 300_000) ?? DEFAULT_STORE_TIMEOUT_MS
+  if (!NAMESPACE.test(namespace)) throw new ConfigError(`namespace must be ${NAMESPACE_RULE}`)
+  const leaseMs = durationOption('lease', options.lease, ...RANGES.leaseMs)
+  const timeoutMs =
+    durationOption('storeTimeout', options.storeTimeout, ...RANGES.storeTimeoutMs) ?? DEFAULT_STORE_TIMEOUT_MS
   const dataDir = resolve(options.dataDir || defaultDataDir())
   const given = options.store ?? defaultStoreUrl(dataDir)
   if (typeof given !== 'string' && typeof given.swap !== 'function') {

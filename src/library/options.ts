@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache'
 import { ConfigError } from '../errors.js'
 import { formatDuration, parseDuration } from '../units.js'
 
-// The config file's schema checks the same kinds of value. It is not used here because it takes long to load.
+// The config file's schema is not used here, because it takes long to load.
 
 /** `'48h'`, `'90s'`, or a number of seconds. */
 export type DurationInput = string | number

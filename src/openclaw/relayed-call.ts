@@ -1,3 +1,4 @@
+import type { Logger } from 'pino'
 import { sleep } from '../clock.js'
 import { isRefusal, messageOf, OncewardError, PROBLEMS, type Refusal, refuse } from '../errors.js'
 import type { Verdict } from '../operations/answer.js'
@@ -5,7 +6,6 @@ import type { Claim } from '../operations/claim.js'
 import type { Engine } from '../operations/engine.js'
 import { callerDigest } from '../operations/identity.js'
 import { type Attempt, DEFAULT_TERMS } from '../operations/record.js'
-import type { Log } from '../telemetry/log.js'
 import type { Call, Run } from './calls.js'
 import type { Lane, Place } from './lane.js'
 import type { Peer } from './peer.js'
@@ -25,7 +25,7 @@ export interface CallContext {
   readonly waitMs: number
   readonly rescue: Rescue | undefined
   readonly onDuplicateReport: (tenant: string, run: Run) => void
-  readonly log: Log
+  readonly log: Logger
 }
 
 /** The connection that a call came on. */

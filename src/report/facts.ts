@@ -1,5 +1,5 @@
 import type { Config } from '../config/schema.js'
-import { catalogueOf } from '../gateway/routes.js'
+import { catalogueOf } from '../deployment/routes.js'
 import type { Records } from '../store/records.js'
 import { REDIS_SCRIPT_VERSION } from '../store/redis/script.js'
 import type { History, TenantUsage } from '../telemetry/history/reader.js'

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { describe, expect, it } from 'vitest'
 import { loadConfig } from '../../src/config/load.js'
-import { catalogueOf } from '../../src/gateway/routes.js'
+import { catalogueOf } from '../../src/deployment/routes.js'
 import { parseDuration, parseRate, parseSize } from '../../src/units.js'
 import { scratchDir } from '../support/processes.js'
 

@@ -3,7 +3,7 @@ import { readFileSync, symlinkSync, writeFileSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import { expect, test } from 'vitest'
 import { loadConfig } from '../../src/config/load.js'
-import { catalogueOf } from '../../src/gateway/routes.js'
+import { catalogueOf } from '../../src/deployment/routes.js'
 import { accepts, CLI, findBinary, freePort, ROOT, scratchDir, startProcess, until } from '../support/processes.js'
 
 const python = findBinary('python3')

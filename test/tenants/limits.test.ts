@@ -1,6 +1,6 @@
 import { afterAll, describe, expect, test } from 'vitest'
 import { loadConfig } from '../../src/config/load.js'
-import { openRecords } from '../../src/gateway/runtime.js'
+import { openRecords } from '../../src/deployment/runtime.js'
 import { readUsage } from '../../src/tenants/usage.js'
 import { noise } from '../objects/support.js'
 import { newKey, send } from '../support/client.js'

@@ -1,19 +1,12 @@
 import type { Config } from '../config/schema.js'
 import { Catalogue } from '../http/catalogue.js'
+import { duplicateWaitMs } from '../http/route.js'
 import { RELAY_ROUTE_IDS } from '../openclaw/calls.js'
 import { openClawRoutes } from '../openclaw/routes.js'
 
-/** A duplicate outwaits the first call by this much, so that it hears how that call ended. */
-const WAIT_MARGIN_MS = 5000
-
-export function duplicateWaitMs({ gateway }: Config): number {
-  return gateway.upstream_timeout.ms + WAIT_MARGIN_MS
-}
-
 /** The declared routes, then the preset's. */
-export async function catalogueOf(config: Config): Promise<Catalogue> {
-  const { gateway, routes } = config
-  const defaults = { maxBodyBytes: gateway.max_body.bytes, waitMs: duplicateWaitMs(config) }
+export async function catalogueOf({ gateway, routes }: Config): Promise<Catalogue> {
+  const defaults = { maxBodyBytes: gateway.max_body.bytes, waitMs: duplicateWaitMs(gateway.upstream_timeout.ms) }
   return Catalogue.compile(routes, defaults, gateway.preset === 'openclaw' ? await openClawRoutes(defaults) : [])
 }
 

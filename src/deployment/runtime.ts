@@ -3,7 +3,6 @@ import { ArchiveOperator } from '../archive/operator.js'
 import { ArchiveScan } from '../archive/scan.js'
 import { Shelf } from '../archive/shelf.js'
 import type { Config } from '../config/schema.js'
-import { checkObjects, openObjects } from '../objects/open.js'
 import type { OperationEvent } from '../operations/context.js'
 import { Engine, type EngineOptions } from '../operations/engine.js'
 import { Journal } from '../operations/journal.js'
@@ -12,6 +11,7 @@ import { Segments } from '../operations/segments.js'
 import { openStore } from '../store/open.js'
 import { Records, type RecordsOptions } from '../store/records.js'
 import { TenantBudget } from '../tenants/budget.js'
+import { checkObjects, openObjects } from './objects.js'
 
 type Warn = (message: string) => void
 

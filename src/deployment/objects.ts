@@ -3,8 +3,8 @@ import { join } from 'node:path'
 import { resolvePath } from '../config/load.js'
 import type { Config } from '../config/schema.js'
 import { ConfigError, messageOf } from '../errors.js'
-import { FolderObjects } from './folder.js'
-import { type Objects, UnreachableError } from './objects.js'
+import { FolderObjects } from '../objects/folder.js'
+import { type Objects, UnreachableError } from '../objects/objects.js'
 
 /** The setting that names the place. Each keeps to a subfolder of its own, so both may name the same one. */
 export type Purpose = 'objects' | 'archive'
@@ -19,7 +19,7 @@ export async function openObjects(config: Config, purpose: Purpose): Promise<Obj
   if (location.kind === 'folder') {
     return new FolderObjects(join(resolvePath(config.base_dir, location.path), SUBFOLDER[purpose]), timeoutMs)
   }
-  const { S3Objects } = await import('./s3.js').catch((error: NodeJS.ErrnoException) => {
+  const { S3Objects } = await import('../objects/s3.js').catch((error: NodeJS.ErrnoException) => {
     if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error
     throw new ConfigError(
       `store.${purpose} is on S3, which needs one more package. Run: npm install @aws-sdk/client-s3`,

@@ -1,12 +1,11 @@
 import { once } from 'node:events'
 import { createServer, IncomingMessage, type Server, type ServerResponse } from 'node:http'
 import type { AddressInfo } from 'node:net'
-import type { Address } from '../config/schema.js'
 import { messageOf, OncewardError, refuse } from '../errors.js'
-import { NodeInbound } from '../http/node-inbound.js'
-import { NodeOutbound } from '../http/node-outbound.js'
-import { sendProblem } from '../http/problem.js'
 import { inConvoy } from './convoy.js'
+import { NodeInbound } from './node-inbound.js'
+import { NodeOutbound } from './node-outbound.js'
+import { sendProblem } from './problem.js'
 
 const HEADERS_TIMEOUT_MS = 20_000
 /** Longer than nginx (60 s) and cloud load balancers keep an idle connection, so that they close it first. */
@@ -74,7 +73,7 @@ export function createListener({ handle, requestTimeoutMs, onError }: ListenerOp
 /** Resolves to the server's URL. `flag` is how the user can choose another address. */
 export async function listen(
   server: Server,
-  { host, port }: Pick<Address, 'host' | 'port'>,
+  { host, port }: { readonly host: string; readonly port: number },
   flag: string,
 ): Promise<string> {
   try {

@@ -1,0 +1,38 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { dirname, join, sep } from 'node:path'
+import { expect, it } from 'vitest'
+import { ROOT } from './support/processes.js'
+
+/** A folder may import only from the rows above its own. docs/architecture.md has the same table. */
+const LAYERS = [
+  ['.'],
+  ['store'],
+  ['operations'],
+  ['http', 'client', 'objects'],
+  ['library', 'archive'],
+  ['inbox', 'adapters'],
+  ['openclaw', 'testing'],
+  ['config', 'transcripts'],
+  ['tenants', 'telemetry'],
+  ['deployment'],
+  ['report'],
+  ['console'],
+  ['gateway'],
+  ['doctor'],
+  ['cli', 'index.ts'],
+]
+
+const source = join(ROOT, 'src')
+const files = readdirSync(source, { recursive: true, encoding: 'utf8' }).filter((file) => file.endsWith('.ts'))
+const folderOf = (file: string) => (file.includes(sep) || file === 'index.ts' ? file.split(sep)[0] : '.')
+const layerOf = (file: string) => LAYERS.findIndex((row) => row.includes(folderOf(file)))
+
+it('imports in one direction', () => {
+  const wrong = files.flatMap((file) =>
+    [...readFileSync(join(source, file), 'utf8').matchAll(/(?:from |import\()'(\.[^']+)'/g)]
+      .map(([, path]) => join(dirname(file), path))
+      .filter((target) => folderOf(target) !== folderOf(file) && layerOf(target) >= layerOf(file))
+      .map((target) => `${file} imports ${target}`),
+  )
+  expect([files.filter((file) => layerOf(file) < 0), wrong]).toEqual([[], []])
+})
