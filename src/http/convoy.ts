@@ -1,4 +1,4 @@
-const MAX_TASKS = 16
+const MAX_TASKS = 32
 
 const waiting: (() => void)[] = []
 let scheduled = false

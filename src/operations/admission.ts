@@ -12,6 +12,7 @@ import { writeFenced } from './fence.js'
 import { followLive } from './follow.js'
 import { recordId } from './identity.js'
 import { Lease } from './lease.js'
+import type { Leases } from './leases.js'
 import type { Attempt, Binding, Completed, Released } from './record.js'
 import { openAnswer } from './replay.js'
 import { Vigil } from './vigil.js'
@@ -20,7 +21,7 @@ export type Admitted = Claim | Verdict
 
 export interface AdmissionContext extends ClaimContext {
   readonly cache: ReplayCache
-  readonly leases: Set<Lease>
+  readonly leases: Leases
   readonly budget: Budget | undefined
   readonly archive: Archive | undefined
 }

@@ -9,6 +9,7 @@ import { Compensation } from './compensation.js'
 import type { Archive, Budget, Context, OperationEvent } from './context.js'
 import { operationHash } from './identity.js'
 import type { Journal } from './journal.js'
+import { Leases } from './leases.js'
 import type { Attempt } from './record.js'
 import { type ObjectStore, Segments } from './segments.js'
 import { Watcher } from './watcher.js'
@@ -67,7 +68,7 @@ export class Engine {
       join: (attempt: Attempt): Promise<Verdict> =>
         new Admission(this.#context, attempt, false).run() as Promise<Verdict>,
       cache: new ReplayCache(),
-      leases: new Set(),
+      leases: new Leases(),
       budget,
       archive,
     }
@@ -142,7 +143,7 @@ export class Engine {
   #tick(): void {
     const { backlog, cache, clock, leases } = this.#context
     const now = clock.now()
-    for (const lease of leases) lease.tick(now)
+    leases.tick(now)
     cache.prune(now)
     void backlog.retry()
   }

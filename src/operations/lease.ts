@@ -1,6 +1,7 @@
 import type { Extras } from './change.js'
 import type { Context } from './context.js'
 import { type Hold, writeFenced } from './fence.js'
+import type { Held, Leases } from './leases.js'
 import type { Binding, Progress, Running } from './record.js'
 
 const PUBLISH_MS = 20
@@ -8,14 +9,15 @@ const PUBLISH_MS = 20
 const PUBLISH_MS_PER_LEASE = 1
 
 /** An owner's hold on a running record: it renews the lease, and publishes a live stream's chunks with it. */
-export class Lease implements Hold {
+export class Lease implements Hold, Held {
+  slot = -1
   readonly hash: string
   binding: Binding
   stamp: string | undefined
   /** Whether the record may have chunks, which the write that settles it must drop. */
   hasChunks = false
   readonly #context: Context
-  readonly #held: Set<Lease>
+  readonly #held: Leases
   #progress: Progress | undefined
   /** Sent again unchanged until the store confirms it, so a chunk's number always means the same bytes. */
   #unconfirmed: Extras | undefined
@@ -25,9 +27,10 @@ export class Lease implements Hold {
   #lost = false
   #controller: AbortController | undefined
 
-  constructor(context: Context, held: Set<Lease>, hash: string, binding: Binding, stamp: string) {
+  constructor(context: Context, held: Leases, hash: string, binding: Binding, stamp: string) {
     this.#context = context
-    this.#held = held.add(this)
+    this.#held = held
+    held.add(this)
     this.hash = hash
     this.binding = binding
     this.stamp = stamp

@@ -8,7 +8,7 @@ import type { Link } from './link.js'
 import type { Router } from './router.js'
 
 /** Small batches let Node and Redis work at the same time. */
-const SINGLE_BATCHING: Batching = { flushAt: 16, maxCalls: 256, maxInFlight: 16 }
+const SINGLE_BATCHING: Batching = { flushAt: 32, maxCalls: 256, maxInFlight: 16 }
 /** A batch is split between the hash tags, so it has to be larger to be worth as much. */
 const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 4 }
 /** Lua passes at most 8,000 values to one command. */

@@ -1,0 +1,54 @@
+import { readFileSync } from 'node:fs'
+import { startRedis } from '../../test/support/redis.js'
+import { checkedWrk, type Load, NGINX, nginxArgs, primed, startCountingUpstream } from '../harness/load.js'
+import { cpuMicros, interleave, ratio, ratioTable, startOnceward, startPeer, startServer } from '../harness/measure.js'
+
+const FASTIFY = 'Fastify + node-idempotency'
+const LUA = 'nginx + Lua'
+
+export default async function proxy() {
+  const upstream = await startCountingUpstream()
+  const redis = await startRedis({ args: ['--appendonly', 'no'] })
+  const luaConfig = readFileSync(new URL('../peers/nginx-lua.conf', import.meta.url), 'utf8')
+    .replace('UPSTREAM_PORT', String(upstream.port))
+    .replace('REDIS_PORT', String(redis.port))
+  const servers = {
+    ours: await startOnceward(upstream.url, redis.url),
+    fastify: await startPeer('fastify-idempotency.mjs', upstream.url, redis.url),
+    lua: await startServer(NGINX, (port) => nginxArgs(luaConfig.replace('LISTEN_PORT', String(port)))),
+    sqlite: await startOnceward(upstream.url),
+    quiet: await startOnceward(upstream.url, redis.url, { telemetry: { metrics: false } }),
+    bare: await startPeer('bare-proxy.mjs', upstream.url),
+  }
+  const race = async (names: string[], loadFor: (server) => Promise<Load>) => {
+    const contenders = {}
+    for (const name of names) {
+      const load = await loadFor(servers[name])
+      contenders[name] = async () => {
+        if (!load.keys) await redis.command('FLUSHALL', 'SYNC')
+        const before = cpuMicros(redis.pid())
+        const result = await checkedWrk(upstream, servers[name], load)
+        return { ...result, redisCpu: (cpuMicros(redis.pid()) - before) / result.requests }
+      }
+    }
+    return interleave(contenders)
+  }
+
+  ratioTable('The proxy: requests a second, 1 KB in and out, 64 connections')
+  const fresh = await race(['ours', 'fastify', 'lua', 'sqlite', 'quiet', 'bare'], async () => ({}))
+  ratio('Fresh keys, Redis', fresh.ours.rate, FASTIFY, fresh.fastify.rate, '2.0x')
+  ratio('Fresh keys, Redis', fresh.ours.rate, LUA, fresh.lua.rate, '1.0x')
+  ratio('Fresh keys, Redis', fresh.ours.rate, 'bare Node proxy, no idempotency', fresh.bare.rate)
+  ratio('Fresh keys, SQLite', fresh.sqlite.rate, `${FASTIFY} on Redis`, fresh.fastify.rate, '0.8x')
+  ratio('Fresh keys, metrics and history on', fresh.ours.rate, 'both off', fresh.quiet.rate, '0.95x')
+  ratio('Redis CPU per fresh request, µs', fresh.ours.redisCpu, LUA, fresh.lua.redisCpu, 'at most 0.5x')
+  for (const keys of [1000, 100_000]) {
+    const replays = await race(['ours', 'fastify', 'lua'], (server) => primed(server, keys))
+    const work = `Replays of ${keys.toLocaleString('en-US')} keys, Redis`
+    ratio(work, replays.ours.rate, FASTIFY, replays.fastify.rate, '2.0x')
+    ratio(work, replays.ours.rate, LUA, replays.lua.rate, '1.3x')
+  }
+  const passed = await race(['ours', 'bare'], async () => ({ keys: 'none' }))
+  ratio('POST without a key', passed.ours.rate, 'bare Node proxy', passed.bare.rate, '0.9x')
+  await Promise.all([upstream, redis, ...Object.values(servers)].map((each) => each.stop()))
+}

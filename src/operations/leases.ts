@@ -1,0 +1,36 @@
+/** `slot` is where the list keeps it, or -1. */
+export interface Held {
+  slot: number
+  tick(now: number): void
+}
+
+/**
+ * The leases of one process. It is not a `Set`: that makes a new table for every few dozen operations, and each
+ * old table keeps the next one alive, with all its operations, until a full garbage collection.
+ */
+export class Leases {
+  readonly #held: Held[] = []
+
+  get size(): number {
+    return this.#held.length
+  }
+
+  add(lease: Held): void {
+    lease.slot = this.#held.push(lease) - 1
+  }
+
+  delete(lease: Held): void {
+    if (lease.slot < 0) return
+    const last = this.#held.pop() as Held
+    if (last !== lease) {
+      last.slot = lease.slot
+      this.#held[last.slot] = last
+    }
+    lease.slot = -1
+  }
+
+  tick(now: number): void {
+    // A copy, because a lease that is lost tells its holder, who may end it there and then.
+    for (const lease of [...this.#held]) lease.tick(now)
+  }
+}

@@ -1,0 +1,126 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { afterAll, beforeAll, describe, expect, it } from 'vitest'
+import { loadConfig } from '../../src/config/load.js'
+import { settingPaths } from '../../src/config/schema.js'
+import { catalogueOf } from '../../src/deployment/routes.js'
+import { PROBLEMS } from '../../src/errors.js'
+import { startGateway } from '../support/gateway.js'
+import { CLI, findBinary, freePort, ROOT, scratchDir, startProcess } from '../support/processes.js'
+import { startUpstream } from '../support/upstream.js'
+
+const PAGES = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)].filter(
+  (name) => name.endsWith('.md'),
+)
+const textOf = (page: string) => readFileSync(join(ROOT, page), 'utf8')
+const blocksOf = (language: string) =>
+  PAGES.flatMap((page) =>
+    [...textOf(page).matchAll(/^```(\w*)\n(.*?)^```/gms)]
+      .filter(([, tag]) => tag === language)
+      .map(([, , code]) => [page, code]),
+  )
+
+/** A project that has Onceward and its peers installed, and a state folder of its own. */
+function project() {
+  const cwd = scratchDir()
+  mkdirSync(join(cwd, 'node_modules/.bin'), { recursive: true })
+  for (const name of readdirSync(join(ROOT, 'node_modules'))) {
+    if (!name.startsWith('.')) symlinkSync(join(ROOT, 'node_modules', name), join(cwd, 'node_modules', name))
+  }
+  symlinkSync(ROOT, join(cwd, 'node_modules/onceward'))
+  symlinkSync(CLI, join(cwd, 'node_modules/.bin/onceward'))
+  const path = `${cwd}/node_modules/.bin:${process.env.PATH}`
+  return {
+    cwd,
+    env: {
+      ...process.env,
+      PATH: path,
+      XDG_STATE_HOME: cwd,
+      ONCEWARD_ADMIN_LISTEN: '0',
+      no_proxy: '*',
+      EVENTS_TOKEN: 'token',
+    },
+  }
+}
+
+let upstream: Awaited<ReturnType<typeof startUpstream>>
+let gateway: Awaited<ReturnType<typeof startGateway>>
+beforeAll(async () => {
+  upstream = await startUpstream()
+  gateway = await startGateway({ upstream: upstream.url, config: { gateway: { node_events: { token: 'token' } } } })
+})
+afterAll(() => upstream.stop())
+
+describe.concurrent('the manual', () => {
+  it.each(blocksOf('yaml'))('has a valid config in %s (%#)', async (_, code) => {
+    const config = join(scratchDir(), 'onceward.yaml')
+    writeFileSync(config, code)
+    const env = Object.fromEntries([...code.matchAll(/\$\{(\w+)\}/g)].map(([, name]) => [name, 'a-secret']))
+    expect((await catalogueOf(await loadConfig({ config }, env))).routes.at(-1).id).toBe('default')
+  })
+
+  it.each(blocksOf('js'))('has a program that runs in %s (%#)', async (_, code) => {
+    const where = project()
+    writeFileSync(join(where.cwd, 'program.mjs'), code.replaceAll('http://127.0.0.1:8480', gateway.url))
+    expect(await startProcess(process.execPath, ['program.mjs'], where).exited).toMatchObject({ code: 0, stderr: '' })
+  })
+
+  // The others need a server, a secret or an operation of the reader's own.
+  const selfContained =
+    /^(onceward (keys list|sessions list|metrics|report|init|console)\b.*|curl http:\S+_onceward(.*\\\n)*.*)$/gm
+  it.each(blocksOf('sh').flatMap(([, code]) => code.match(selfContained) ?? []))(
+    'has a command that works: %s',
+    async (line) => {
+      const script = line.replaceAll('http://127.0.0.1:8480', `--fail-with-body ${gateway.url}`)
+      const where = project()
+      const env = {
+        ...where.env,
+        ONCEWARD_DATA_DIR: gateway.dataDir,
+        ONCEWARD_ADMIN_LISTEN: gateway.adminUrl.slice('http://'.length),
+      }
+      expect(await startProcess('bash', ['-c', script], { ...where, env }).exited).toMatchObject({ code: 0 })
+    },
+  )
+
+  it.skipIf(!findBinary('curl'))("gets to a replay by the README's steps", async () => {
+    const [, steps] = blocksOf('sh').find(([page, code]) => page === 'README.md' && code.includes('serve'))
+    const [port, upstreamPort] = [await freePort(), await freePort()]
+    const where = project()
+    // Each job gets a process group, so that all of it can be stopped.
+    const stopJobs = `set -m; trap 'for job in $(jobs -p); do kill -- -$job; done' EXIT\n`
+    const script = stopJobs + steps.replaceAll('3000', `${upstreamPort}`).replaceAll('8480', `${port}`)
+    const { stdout } = await startProcess('bash', ['-c', script], {
+      ...where,
+      env: { ...where.env, ONCEWARD_LISTEN: port },
+    }).exited
+    expect(stdout).toMatch(/^([0-9a-f-]{36})$.*idempotent-replayed: true.*^\1$/ms)
+  })
+
+  it.each(PAGES)('has no broken link in %s', (page) => {
+    const anchorsOf = (file) =>
+      [...textOf(file).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+        title
+          .toLowerCase()
+          .replace(/[^\w -]/g, '')
+          .replaceAll(' ', '-'),
+      )
+    const broken = [...textOf(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].filter(([, path, anchor]) => {
+      const target = path ? join(dirname(page), path) : page
+      return !existsSync(join(ROOT, target)) || (anchor && !anchorsOf(target).includes(anchor))
+    })
+    expect(broken.map(([link]) => link)).toEqual([])
+  })
+
+  it('lists every page, error code and setting', () => {
+    const codes = Object.entries(PROBLEMS).map(
+      ([code, { status, retry }]) => `${status} ${code} ${retry ? 'yes' : 'no'}`,
+    )
+    const listed = [...textOf('docs/errors.md').matchAll(/^\| (\d+) \| `(\w+)` \|.*\| (\w+) \|$/gm)].map((cells) =>
+      cells.slice(1).join(' '),
+    )
+    expect(listed.sort()).toEqual(codes.sort())
+    const everything = PAGES.map(textOf).join('')
+    expect(settingPaths().filter((path) => !new RegExp(`[\`.]${path.at(-1)}\``).test(everything))).toEqual([])
+    expect(PAGES.slice(1).filter((page) => !textOf('README.md').includes(`(${page})`))).toEqual([])
+  })
+})
