@@ -1,7 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Dispatcher } from 'undici'
 import { Collector } from '../http/collector.js'
-import { inConvoy } from '../http/convoy.js'
 import type { Reply } from '../http/exchange.js'
 import { endToEnd } from '../http/headers.js'
 import { TimeoutError } from '../operations/claim.js'
@@ -43,7 +42,7 @@ export class ClaimedCall implements Dispatcher.DispatchHandler {
 
   onResponseEnd(): void {
     clearTimeout(this.#deadline)
-    inConvoy(() => this.#collector.end())
+    this.#collector.end()
   }
 
   onResponseError(_: Dispatcher.DispatchController, error: Error): void {

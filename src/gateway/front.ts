@@ -85,7 +85,9 @@ export class Front {
     }
     const reads = inbound.method === 'GET'
     this.#open[reads ? 'reads' : 'writes']++
-    outbound.response.on('close', reads ? this.#readClosed : this.#writeClosed)
+    // A response that is pipelined behind another hears nothing when the connection closes, but its request does.
+    const closing = outbound.response.socket ? outbound.response : inbound.request
+    closing.on('close', reads ? this.#readClosed : this.#writeClosed)
     if (own) return dispatchTo(endpoints, inbound, outbound)
     return guard(
       this.#options.guard,

@@ -2,6 +2,7 @@ import { pipeline, Readable, type Transform } from 'node:stream'
 import { SEGMENT_BYTES } from '../operations/pack.js'
 import type { Meta } from '../operations/record.js'
 import { decoderFor } from './content.js'
+import { inConvoy } from './convoy.js'
 import type { Reply } from './exchange.js'
 import { headerIn, without } from './headers.js'
 
@@ -79,7 +80,8 @@ export class Collector {
   }
 
   #settle(reply: Reply): void {
-    this.#resolve?.(reply)
+    const resolve = this.#resolve
     this.#resolve = undefined
+    if (resolve) inConvoy(() => resolve(reply))
   }
 }

@@ -18,6 +18,7 @@ export interface Protectable {
 
 export type Recognized = Protectable | ({ readonly kind: 'keyless' } & Passage) | Refusal
 
+const LARGE_BODY_BYTES = 256 * 1024
 const KEYLESS = { kind: 'keyless', unprotected: true } as const
 
 /**
@@ -55,12 +56,21 @@ async function read(inbound: Inbound, route: Route, fromSdk: boolean, mustRead: 
   const decoder = body.length > 0 ? decoderFor(inbound.headers['content-encoding']) : undefined
   const plain = decoder ? await inflate(body, decoder(), route.maxBodyBytes) : body
   if (!Buffer.isBuffer(plain)) return plain
+  if (plain.length > LARGE_BODY_BYTES) await ownTurn()
   try {
     return examine(inbound, route, fromSdk, body, new Content(plain))
   } catch (error) {
     if (!(error instanceof JsonTooDeepError)) throw error
     return refuse('body_invalid', { detail: `The JSON body is nested more than ${MAX_JSON_DEPTH} deep. Flatten it.` })
   }
+}
+
+let lastTurn: Promise<void> = Promise.resolve()
+
+/** Large bodies are examined one to a turn of the event loop, so that leases are renewed between any two. */
+function ownTurn(): Promise<void> {
+  lastTurn = lastTurn.then(() => new Promise(setImmediate))
+  return lastTurn
 }
 
 function examine(inbound: Inbound, route: Route, fromSdk: boolean, body: Buffer, content: Content): Recognized {

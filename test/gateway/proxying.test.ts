@@ -99,6 +99,26 @@ describe.concurrent('requests as real clients send them', () => {
     ])
   })
 
+  it('takes a short chunked answer as a whole one', async () => {
+    const path = upstream.path((response) =>
+      response.writeHead(200, { 'content-type': 'text/plain' }).end('a'.repeat(2000)),
+    )
+    const { headers } = await send(gateway.url, path, { key: newKey(), headers: { 'accept-encoding': 'gzip' } })
+    expect([headers['content-encoding'], headers['transfer-encoding']]).toEqual(['gzip', undefined])
+  })
+
+  it('drains after a client has left pipelined requests behind', async () => {
+    const [own, finish] = [await startGateway({ upstream: upstream.url }), gate()]
+    const path = upstream.path((response) => finish.opened.then(() => response.end()))
+    const post = () => `POST ${path} HTTP/1.1\r\nHost: x\r\nIdempotency-Key: ${newKey()}\r\nContent-Length: 0\r\n\r\n`
+    const socket = connect(own.port, '127.0.0.1')
+    socket.write(post() + post())
+    await upstream.reached(path, 2)
+    await once(socket.destroy(), 'close')
+    setTimeout(finish.open, 200)
+    expect((await own.stop()).code).toBe(0)
+  })
+
   it('stores the plain body when the upstream compresses unasked', async () => {
     const path = upstream.path((response) => response.setHeader('content-encoding', 'gzip').end(gzipSync('plain')))
     const key = newKey()
