@@ -11,14 +11,12 @@ const pools = new Map<string, Pool>()
 
 function post(url: string, path: string, key: string) {
   if (!pools.has(url)) pools.set(url, new Pool(url))
-  return pools
-    .get(url)
-    .request({
-      method: 'POST',
-      path,
-      body: chatRequest(1024),
-      headers: { 'content-type': 'application/json', 'idempotency-key': key },
-    })
+  return pools.get(url).request({
+    method: 'POST',
+    path,
+    body: chatRequest(1024),
+    headers: { 'content-type': 'application/json', 'idempotency-key': key },
+  })
 }
 
 export default async function latency() {
