@@ -13,5 +13,12 @@ console.log(
   `${cpus()[0].model}, ${cpus().length} cores, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}.`,
 )
 console.log(`Medians of up to ${ROUNDS} interleaved runs of up to ${SECONDS} s; ± is half their range.`)
-for (const name of names) await (await import(`./suites/${name}.js`)).default()
+for (const name of names) {
+  try {
+    await (await import(`./suites/${name}.js`)).default()
+  } catch (error) {
+    console.error(`The suite ${name} failed.`, error)
+    process.exitCode = 1
+  }
+}
 process.exit()
