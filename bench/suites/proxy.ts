@@ -24,6 +24,8 @@ export default async function proxy() {
     const contenders = {}
     for (const name of names) {
       const load = await loadFor(servers[name])
+      // On one core the compiler needs several seconds of load to finish.
+      if (!load.keys) await checkedWrk(upstream, servers[name], { seconds: 4 })
       contenders[name] = async () => {
         if (!load.keys) await redis.command('FLUSHALL', 'SYNC')
         const before = cpuMicros(redis.pid())
