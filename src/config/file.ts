@@ -20,6 +20,8 @@ export async function readConfigFile(file: string, env: NodeJS.ProcessEnv): Prom
   let source = (await readText(file)).replace(VARIABLE, (_, name?: string, fallback?: string) =>
     name ? `\ue000${variables.push({ name, value: env[name] || fallback }) - 1}\ue001` : '${',
   )
+  // Pasted from a web page, indentation and the space after a colon can be no-break spaces.
+  source = source.replace(/\r\n?/g, '\n').replace(/(?<=^|[:\s-])\u00a0/g, ' ')
   if (/\.jsonc?$/i.test(file)) source = stripJsonComments(source)
   const lines = new LineCounter()
   const at = (offset: number): string => `${file}:${lines.linePos(offset).line}: `

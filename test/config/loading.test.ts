@@ -40,6 +40,10 @@ describe('a config file', () => {
     ['with a BOM and CRLF', `\ufeff${YAML.replaceAll('\n', '\r\n')}`],
     ['with blank lines and empty sections', `---\n${YAML.replaceAll('\n', '  \n\n')}tenants:\n`],
     ['with other spellings', YAML.replace('48h', '172800').replace('20MiB', '20 mib').replace('POST', 'post')],
+    [
+      'with CR and no-break spaces',
+      YAML.replaceAll('\n', '\r').replaceAll('  ', '\u00a0\u00a0').replaceAll(': ', ':\u00a0'),
+    ],
     ['with words', YAML.replace('48h', '2 days').replace('20MiB', '20971520')],
   ])('reads the same %s', async (_, content) => {
     expect(gist(await load(content))).toEqual(['http://127.0.0.1:3000/', 20 * 1024 ** 2, 'a: [b', 172_800_000])
