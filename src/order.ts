@@ -1,8 +1,41 @@
 /** Most objects have fewer keys than this, and for those insertion is several times faster than `Array.sort`. */
 const MAX_INSERTION_ITEMS = 12
+/** A double holds 27 bits of a name's hash above this many bits of its place. */
+const PLACES = 2 ** 26
 
-/** Sorts in place by code unit, whatever the locale. Items with one name keep their order. */
-export function sortBy<Item>(items: Item[], nameOf: (item: Item) => string): Item[] {
+type NameOf<Item> = (item: Item) => string
+
+/**
+ * The items in an order that depends only on their names. Items with one name keep their order, and `items` may be
+ * changed. Fingerprints rest on this order, so it is part of the stored format.
+ */
+export function orderBy<Item>(items: Item[], nameOf: NameOf<Item>): Item[] {
+  if (items.length <= MAX_INSERTION_ITEMS || items.length > PLACES) return byName(items, nameOf)
+  // Sorting numbers natively is many times faster than comparing strings in a callback.
+  const keys = new Float64Array(items.length)
+  for (let place = 0; place < items.length; place++) keys[place] = hashOf(nameOf(items[place] as Item)) * PLACES + place
+  keys.sort()
+  const ordered: Item[] = []
+  let runStart = 0
+  for (let at = 0; at < keys.length; at++) {
+    const key = keys[at] as number
+    const place = key % PLACES
+    ordered.push(items[place] as Item)
+    if ((keys[at + 1] ?? Number.POSITIVE_INFINITY) < key - place + PLACES) continue
+    if (at > runStart) for (const item of byName(ordered.splice(runStart), nameOf)) ordered.push(item)
+    runStart = at + 1
+  }
+  return ordered
+}
+
+/** FNV-1a. Names that collide are only slower to order. */
+function hashOf(name: string): number {
+  let hash = 0x811c9dc5
+  for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x01000193)
+  return hash >>> 5
+}
+
+function byName<Item>(items: Item[], nameOf: NameOf<Item>): Item[] {
   if (items.length > MAX_INSERTION_ITEMS) {
     return items.sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : nameOf(a) === nameOf(b) ? 0 : 1))
   }

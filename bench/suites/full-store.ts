@@ -1,14 +1,27 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { runCli, scratchDir } from '../../test/support/processes.js'
+import { ROOT, runCli, scratchDir, startProcess } from '../../test/support/processes.js'
 import { SHARED_STORES } from '../../test/support/stores.js'
 import { checkedWrk, startCountingUpstream } from '../harness/load.js'
-import { figure, median, row, runWorker, startOnceward, table } from '../harness/measure.js'
+import { figure, median, row, startOnceward, table } from '../harness/measure.js'
 
 const RECORDS = 2_000_000
-/** Long enough to fill the store. The records then expire at 5,000 a second. */
-const FILL_MS = Number(process.env.FILL_SECONDS ?? 240) * 1000
+/** These expire at 5,000 a second while the full store is measured. */
+const EXPIRING = 200_000
+
+/** On both cores, to save time. */
+async function fill(url: string, count: number, inMs: number, overMs: number) {
+  const args = [url, scratchDir(), count, Date.now() + inMs, Date.now() + inMs + overMs].map(String)
+  const { code, stderr } = await startProcess('taskset', [
+    '-c',
+    '0,1',
+    process.execPath,
+    join(ROOT, 'bench/peers/fill.mjs'),
+    ...args,
+  ]).exited
+  if (code !== 0) throw new Error(stderr)
+}
 
 async function timed(work: () => Promise<unknown>) {
   const samples = []
@@ -52,11 +65,8 @@ export default async function fullStore() {
     }
     const empty = {}
     for (const [name, measure] of Object.entries(measures)) empty[name] = await measure()
-    const firstExpiry = Date.now() + FILL_MS / (store.command ? 3 : 1)
-    await runWorker('fill.mjs', store.url, scratchDir(), RECORDS, firstExpiry, firstExpiry + RECORDS / 5)
-    if (Date.now() > firstExpiry + 20_000)
-      throw new Error('Records expired before the store was full. Raise FILL_SECONDS.')
-    await sleep(Math.max(0, firstExpiry - Date.now()))
+    await fill(store.url, RECORDS - EXPIRING, 86_400_000, 86_400_000)
+    await Promise.all([fill(store.url, EXPIRING, 30_000, EXPIRING / 5), sleep(30_000)])
     for (const [name, measure] of Object.entries(measures)) row(name, kind.name, empty[name], await measure())
     await gateway.stop()
     await store.stop()

@@ -26,13 +26,14 @@ export default async function shapes() {
     ...tenancy,
     tenants: { ...tenancy.tenants, quota: '1GiB', rate: '1000/s' },
   })
-  const few = { connections: 4 }
+  for (const server of [plain, peer, tenanted, limited]) await wrk(server, { seconds: 5, tenants: 10_000 })
+  const few = { connections: 2 }
   const cases: [string, Load, typeof plain?][] = [
     ['100 B', { body: chatRequest(100) }],
     ['1 KB', {}],
     ['64 KB', { body: chatRequest(64_000) }],
     ['1 MB chat history with images', { body: chatHistory(1_200_000), ...few }],
-    ['20 MB chat history with images', { body: chatHistory(20_000_000), ...few }],
+    ['20 MB chat history with images', { body: chatHistory(20_000_000), connections: 1, seconds: 2 }],
     ['JSON 90 deep', { body: deep(90) }],
     ['JSON 900 deep', { body: deep(900) }],
     ['JSON of 10,000 members', { body: wide(10_000), ...few }],

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto'
 import { digest } from '../operations/identity.js'
-import { sortBy } from '../order.js'
+import { orderBy } from '../order.js'
 import type { Content } from './content.js'
 import type { Inbound } from './exchange.js'
 import { headerOf, isJsonType, mediaType } from './headers.js'
@@ -33,7 +33,7 @@ export function fingerprint(inbound: Inbound, declared: readonly string[], conte
 function sortedQuery(query: string): string {
   if (!query.includes('&')) return query
   const nameOf = (pair: string): string => pair.split(/[=[]|%5B/i, 1)[0] as string
-  return sortBy(query.split('&'), nameOf).join('&')
+  return orderBy(query.split('&'), nameOf).join('&')
 }
 
 /** SDKs pick a new boundary for each attempt, so the body is hashed as the stretches between its boundaries. */

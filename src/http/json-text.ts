@@ -1,7 +1,12 @@
-import { sortBy } from '../order.js'
+import { digest } from '../operations/identity.js'
+import { orderBy } from '../order.js'
 
 /** Far above any real document, far below the stack's limit. */
 export const MAX_JSON_DEPTH = 1000
+
+/** The text of a wider object is hashed piece by piece, or its millions of fragments would all stay alive. */
+const MAX_UNFOLDED_MEMBERS = 1000
+const FOLD_LENGTH = 16 * 1024
 
 export class JsonTooDeepError extends Error {}
 class NotJsonError extends Error {}
@@ -88,8 +93,14 @@ class Reader {
     do members.push({ name: this.#name(), value: this.#value(depth + 1) })
     while (this.#more(CLOSE_OBJECT))
     let text = ''
-    for (const { name, value } of sortBy(members, nameOf)) text += `${text ? ',' : '{'}${name}:${value}`
-    return `${text}}`
+    let folded = ''
+    for (const { name, value } of orderBy(members, nameOf)) {
+      text += `${text ? ',' : '{'}${name}:${value}`
+      if (members.length <= MAX_UNFOLDED_MEMBERS || text.length < FOLD_LENGTH) continue
+      folded += digest(text)
+      text = ''
+    }
+    return `${folded && `#${folded}`}${text}}`
   }
 
   #name(): string {
@@ -151,7 +162,7 @@ function unlessMalformed(read: () => string | undefined): string | undefined {
   }
 }
 
-/** JSON with sorted keys and no white space, and numbers as they were written. `undefined` if it is not JSON. */
+/** A text that depends on neither key order nor white space, with numbers as written. `undefined` if it is not JSON. */
 export function canonicalJson(text: string): string | undefined {
   return unlessMalformed(() => new Reader(text).document())
 }

@@ -3,7 +3,7 @@ import { types } from 'node:util'
 import { ByteWriter } from '../bytes.js'
 import { OncewardError, refuse } from '../errors.js'
 import { digest } from '../operations/identity.js'
-import { sortBy } from '../order.js'
+import { orderBy } from '../order.js'
 
 const MAX_INPUT_DEPTH = 256
 /** One object that is referred to many times counts each time, so a small input can be very many values. */
@@ -62,7 +62,7 @@ class Canonical {
       out.count(TAG.list).count(value.length)
       for (const item of value) this.#write(out, item, depth)
     } else if (isPlainObject(value)) {
-      const keys = sortBy(Object.keys(value), itself)
+      const keys = orderBy(Object.keys(value), itself)
       out.count(TAG.object).count(keys.length)
       for (const key of keys) this.#write(out.text(key), value[key], depth)
     } else out.count(TAG.instance).text(this.#instance(value, depth))

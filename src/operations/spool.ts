@@ -7,7 +7,8 @@ export class Spool {
   append(chunk: Buffer): void {
     const used = this.end - this.start
     if (used + chunk.length > this.#buffer.length) {
-      const larger = Buffer.allocUnsafe(Math.max(1024, used * 2, used + chunk.length))
+      // Not from the shared pool: a long stream would keep a whole slab of it alive.
+      const larger = Buffer.allocUnsafeSlow(Math.max(1024, used * 2, used + chunk.length))
       this.#buffer.copy(larger, 0, 0, used)
       this.#buffer = larger
     }

@@ -40,6 +40,18 @@ describe('canonical JSON', () => {
     fc.assert(property, { numRuns: 5000 })
   })
 
+  it('orders a wide object, and keeps the order of a repeated name', () => {
+    const members = Array.from({ length: 40_000 }, (_, index) => `"k${index}":${index}`)
+    const canonical = (list) => canonicalJson(`{${list}}`)
+    const usual = canonical([...members, '"k7":0'])
+    expect(canonical([...members.toReversed(), '"k7":0'])).toBe(usual)
+    for (const other of [
+      ['"k7":0', ...members],
+      [...members.with(9, '"k9":8'), '"k7":0'],
+    ])
+      expect(canonical(other)).not.toBe(usual)
+  })
+
   it('finds a value by its path', () => {
     const property = fc.property(fc.string(), value, value, (name, other, each) => {
       const text = JSON.stringify({ before: other, outer: [other, { [name]: each }] })
