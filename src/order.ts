@@ -1,3 +1,5 @@
+import { fnv1a } from './fnv.js'
+
 /** Most objects have fewer keys than this, and for those insertion is several times faster than `Array.sort`. */
 const MAX_INSERTION_ITEMS = 12
 /** A double holds 27 bits of a name's hash above this many bits of its place. */
@@ -28,11 +30,9 @@ export function orderBy<Item>(items: Item[], nameOf: NameOf<Item>): Item[] {
   return ordered
 }
 
-/** FNV-1a. Names that collide are only slower to order. */
+/** Names that collide are only slower to order. */
 function hashOf(name: string): number {
-  let hash = 0x811c9dc5
-  for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x01000193)
-  return hash >>> 5
+  return fnv1a(name) >>> 5
 }
 
 function byName<Item>(items: Item[], nameOf: NameOf<Item>): Item[] {

@@ -1,3 +1,5 @@
+import { fnv1a } from '../../fnv.js'
+
 interface Tag {
   readonly name: string
   readonly slot: number
@@ -53,7 +55,5 @@ export function keyGroups(namespace: string, cluster: boolean): KeyGroup[] {
 
 /** The group of a record, by the FNV-1a hash of its id. It is part of the stored format. */
 export function groupOf(groups: readonly KeyGroup[], id: string): KeyGroup {
-  let hash = 0x811c9dc5
-  for (let index = 0; index < id.length; index++) hash = Math.imul(hash ^ id.charCodeAt(index), 0x01000193)
-  return groups[(hash >>> 0) % groups.length] as KeyGroup
+  return groups[fnv1a(id) % groups.length] as KeyGroup
 }
