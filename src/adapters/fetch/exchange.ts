@@ -42,7 +42,8 @@ export function protect<Source>(gate: Gate<Source>, visit: Visit<Source>): Promi
     const call = (body: Buffer, added: readonly string[]): Promise<Reply> => {
       const earlier = outbound.earlier()
       let kept = earlier
-      outbound.earlier = (): string[] => kept
+      const stillEarlier = (): string[] => kept
+      outbound.earlier = stillEarlier
       const headersOf = (response: Response): string[] => {
         const all = listOf(response.headers)
         kept = remaining(earlier, all)

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { type Refusal, refuse } from '../../errors.js'
 import { tooLarge } from '../../http/content.js'
+import { convoy } from '../../http/convoy.js'
 import type { Sourced } from '../gate.js'
 import { recordOf } from '../headers.js'
 import { misordered } from '../passage.js'
@@ -37,6 +38,7 @@ export class FetchInbound<Source> implements Sourced<Source> {
     if (Number(declared) > limitBytes) return tooLarge(limitBytes)
     const cached = request.bodyUsed ? this.#cached?.() : undefined
     if (request.bodyUsed && !cached) throw misordered('an earlier middleware has read them')
+    await convoy()
     try {
       const whole = cached ?? (declared === undefined ? undefined : request.arrayBuffer())
       // A copy is read, so that a body past the limit can still be passed on.

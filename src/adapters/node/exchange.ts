@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http'
 import type { Refusal } from '../../errors.js'
 import { tooLarge } from '../../http/content.js'
+import { convoy } from '../../http/convoy.js'
 import type { App, Passage, Reply } from '../../http/exchange.js'
 import { mediaType, OPERATION_HEADER, STATUS_HEADER } from '../../http/headers.js'
 import { NodeInbound } from '../../http/node-inbound.js'
@@ -82,7 +83,7 @@ class Exchange<Source> extends NodeInbound implements Sourced<Source>, App {
 
   override async readBody(limitBytes: number): Promise<Buffer | Refusal> {
     this.#took = !this.request.readableDidRead && !this.request.readableEnded
-    if (this.#took) return super.readBody(limitBytes)
+    if (this.#took) return this.#takeBody(limitBytes)
     const body = this.#parsedBody()
     // A parser has undone any content coding.
     if (this.headers['content-encoding']) this.headers = { ...this.headers, 'content-encoding': undefined }
@@ -116,6 +117,15 @@ class Exchange<Source> extends NodeInbound implements Sourced<Source>, App {
       response.destroy(error as Error)
     }
     return reply
+  }
+
+  async #takeBody(limitBytes: number): Promise<Buffer | Refusal> {
+    // A stream that earlier middleware listens to does not wait.
+    if (this.request.readableFlowing === null) await convoy()
+    const body = await super.readBody(limitBytes)
+    // The stream's own end must have been told before it is refilled.
+    await new Promise(process.nextTick)
+    return body
   }
 
   #parsedBody(): Buffer {

@@ -45,12 +45,13 @@ export class Interception {
     take('write', (chunk: unknown, encoding?: unknown, done?: unknown) => this.#write(chunk, encoding, done))
     take('end', (chunk?: unknown, encoding?: unknown, done?: unknown) => this.#end(chunk, encoding, done))
     take('destroy', fail)
-    response.emit = (event: string | symbol, ...args: unknown[]): boolean => {
+    const emit = (event: string | symbol, ...args: unknown[]): boolean => {
       if (event !== 'close' || this.#over) return this.#emit.call(response, event, ...args)
       wire.closed()
       this.#withholdClose(response)
       return true
     }
+    response.emit = emit
   }
 
   get reply(): Promise<Reply> {

@@ -32,6 +32,7 @@ export function shelter(request: IncomingMessage, onDestroy: (error: Error | und
     },
   })
   override(request, 'socket', standIn)
-  request.destroy = (error?: NodeJS.ErrnoException): IncomingMessage =>
+  const destroyUnlessLeft = (error?: NodeJS.ErrnoException): IncomingMessage =>
     error?.code === 'ECONNRESET' && socket.destroyed ? request : destroy.call(request, error)
+  request.destroy = destroyUnlessLeft
 }
