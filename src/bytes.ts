@@ -31,11 +31,8 @@ export class ByteWriter {
 
   /** A whole number from 0 to 2^53, seven bits to a byte. */
   count(value: number): this {
-    if (!(value >= 0 && value <= Number.MAX_SAFE_INTEGER)) throw new RangeError(`${value} is not a count`)
-    const buffer = this.#room(8)
-    let rest = value
-    for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) buffer[this.#at++] = (rest & 0x7f) | 0x80
-    buffer[this.#at++] = rest
+    if ((value & 0x7f) !== value) return this.#longCount(value)
+    this.#room(1)[this.#at++] = value
     return this
   }
 
@@ -66,13 +63,24 @@ export class ByteWriter {
     return this
   }
 
+  #longCount(value: number): this {
+    if (!(value >= 0 && value <= Number.MAX_SAFE_INTEGER)) throw new RangeError(`${value} is not a count`)
+    const buffer = this.#room(8)
+    let rest = value
+    for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) buffer[this.#at++] = (rest & 0x7f) | 0x80
+    buffer[this.#at++] = rest
+    return this
+  }
+
   #room(bytes: number): Buffer {
-    if (this.#at + bytes > this.#buffer.length) {
-      const larger = Buffer.allocUnsafeSlow(Math.max(this.#buffer.length * 2, this.#at + bytes))
-      this.#buffer.copy(larger, 0, 0, this.#at)
-      this.#buffer = larger
-    }
-    return this.#buffer
+    return this.#at + bytes > this.#buffer.length ? this.#grow(bytes) : this.#buffer
+  }
+
+  #grow(bytes: number): Buffer {
+    const larger = Buffer.allocUnsafeSlow(Math.max(this.#buffer.length * 2, this.#at + bytes))
+    this.#buffer.copy(larger, 0, 0, this.#at)
+    this.#buffer = larger
+    return larger
   }
 }
 

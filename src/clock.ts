@@ -25,6 +25,9 @@ export const systemClock: Clock = {
   soon: setImmediate,
 }
 
+/** For waits that a step of the system's time must not cut short. Its `now` is no date. */
+export const steadyClock: Clock = { ...systemClock, now: (): number => performance.now() }
+
 export function sleep(clock: Clock, delayMs: number): Promise<void> {
   return new Promise((resolve) => clock.after(delayMs, resolve))
 }

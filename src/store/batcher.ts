@@ -1,16 +1,37 @@
-import type { Cancel, Clock } from '../clock.js'
+import type { Clock } from '../clock.js'
 import type { Batching } from './contract.js'
+import { Deadlines } from './deadlines.js'
 
 /** Calls that may wait for a batch. Past it a call fails at once, so a slow store cannot use up memory. */
 const MAX_QUEUED_CALLS = 100_000
 /** A batch is closed when it reaches this size, so that large answers do not hold up small ones for long. */
 const MAX_BATCH_BYTES = 4 * 1024 * 1024
 
-interface Call<Item, Result> {
+class Call<Item, Result> {
+  resolve!: (result: Result) => void
+  reject!: (error: unknown) => void
   readonly item: Item
   readonly deadline: number
-  readonly resolve: (result: Result) => void
-  readonly reject: (error: unknown) => void
+  readonly result: Promise<Result>
+
+  constructor(item: Item, deadline: number) {
+    this.item = item
+    this.deadline = deadline
+    this.result = new Promise((resolve, reject) => {
+      this.resolve = resolve
+      this.reject = reject
+    })
+  }
+}
+
+class Batch<Item, Result> {
+  readonly calls: readonly Call<Item, Result>[]
+  readonly deadline: number
+
+  constructor(calls: readonly Call<Item, Result>[]) {
+    this.calls = calls
+    this.deadline = (calls[calls.length - 1] as Call<Item, Result>).deadline
+  }
 }
 
 export interface BatcherOptions<Item, Result> extends Batching {
@@ -25,38 +46,46 @@ export interface BatcherOptions<Item, Result> extends Batching {
 export class Batcher<Item, Result> {
   readonly #options: BatcherOptions<Item, Result>
   readonly #queue: Call<Item, Result>[] = []
-  #inFlight = 0
+  readonly #inFlight: Deadlines<Batch<Item, Result>>
   #scheduled = false
+  #lastSize = 0
 
   constructor(options: BatcherOptions<Item, Result>) {
     this.#options = options
+    this.#inFlight = new Deadlines(options.clock, (batch) =>
+      this.#fail(batch, new Error(`the store did not answer within ${options.timeoutMs} ms`)),
+    )
   }
 
   call(item: Item): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      const { clock, timeoutMs, flushAt } = this.#options
-      if (this.#queue.length >= MAX_QUEUED_CALLS) {
-        return reject(new Error(`more than ${MAX_QUEUED_CALLS} calls are waiting for the store`))
-      }
-      if (this.#queue.push({ item, deadline: clock.now() + timeoutMs, resolve, reject }) >= flushAt) this.#flush()
-      else this.#schedule()
-    })
+    const { clock, timeoutMs, flushAt } = this.#options
+    if (this.#queue.length >= MAX_QUEUED_CALLS) {
+      return Promise.reject(new Error(`more than ${MAX_QUEUED_CALLS} calls are waiting for the store`))
+    }
+    const call = new Call<Item, Result>(item, clock.now() + timeoutMs)
+    if (this.#queue.push(call) >= flushAt) this.#flush()
+    else this.#schedule()
+    return call.result
   }
 
   #schedule(): void {
-    if (this.#scheduled) return
+    if (this.#scheduled || this.#queue.length === 0) return
     this.#scheduled = true
-    this.#options.clock.soon(() => {
-      this.#scheduled = false
-      this.#flush()
-    })
+    // While calls come one at a time, a turn of the event loop would bring no company.
+    if (this.#lastSize === 1 && this.#inFlight.size === 0) void Promise.resolve().then(this.#depart)
+    else this.#options.clock.soon(this.#depart)
+  }
+
+  readonly #depart = (): void => {
+    this.#scheduled = false
+    this.#flush()
   }
 
   #flush(): void {
-    while (this.#queue.length > 0 && this.#inFlight < this.#options.maxInFlight) this.#send(this.#take())
+    while (this.#queue.length > 0 && this.#inFlight.size < this.#options.maxInFlight) void this.#send(this.#take())
   }
 
-  #take(): Call<Item, Result>[] {
+  #take(): Batch<Item, Result> {
     const { maxCalls, sizeOf } = this.#options
     let count = 0
     let bytes = 0
@@ -64,35 +93,31 @@ export class Batcher<Item, Result> {
       bytes += sizeOf(call.item)
       if (++count >= maxCalls || bytes >= MAX_BATCH_BYTES) break
     }
-    return this.#queue.splice(0, count)
+    this.#lastSize = count
+    return new Batch(this.#queue.splice(0, count))
   }
 
-  #send(calls: Call<Item, Result>[]): void {
-    const { clock, send, timeoutMs } = this.#options
-    let cancel: Cancel | undefined
-    const finish = (results: readonly (Result | Error)[] | undefined, error?: unknown): void => {
-      if (!cancel) return
-      cancel()
-      cancel = undefined
-      this.#inFlight--
+  async #send(batch: Batch<Item, Result>): Promise<void> {
+    const { calls } = batch
+    this.#inFlight.add(batch)
+    try {
+      const results = await this.#options.send(calls.map((call) => call.item))
+      if (!this.#inFlight.delete(batch)) return
       for (let index = 0; index < calls.length; index++) {
         const call = calls[index] as Call<Item, Result>
-        const result = results?.[index]
-        if (!results) call.reject(error)
-        else if (result instanceof Error) call.reject(result)
+        const result = results[index]
+        if (result instanceof Error) call.reject(result)
         else call.resolve(result as Result)
       }
-      if (this.#queue.length > 0) this.#schedule()
+      this.#schedule()
+    } catch (error) {
+      this.#inFlight.delete(batch)
+      this.#fail(batch, error)
     }
-    // After a stall of this process the reply may already be in the socket: read it before giving up.
-    const expire = (): void =>
-      clock.soon(() => finish(undefined, new Error(`the store did not answer within ${timeoutMs} ms`)))
-    const last = calls[calls.length - 1] as Call<Item, Result>
-    cancel = clock.after(Math.max(0, last.deadline - clock.now()), expire)
-    this.#inFlight++
-    send(calls.map((call) => call.item)).then(
-      (results) => finish(results),
-      (error: unknown) => finish(undefined, error),
-    )
+  }
+
+  #fail({ calls }: Batch<Item, Result>, error: unknown): void {
+    for (const call of calls) call.reject(error)
+    this.#schedule()
   }
 }

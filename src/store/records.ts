@@ -23,6 +23,27 @@ function sizeOfChange(change: Change): number {
   return bytes
 }
 
+type Send<Item, Result> = (items: Item[]) => Promise<readonly (Result | Error)[]>
+
+function timed<Item, Result>(
+  kind: 'read' | 'swap',
+  send: Send<Item, Result>,
+  onTrip: RecordsOptions['onTrip'],
+): Send<Item, Result> {
+  if (!onTrip) return send
+  return async (items: Item[]): ReturnType<typeof send> => {
+    const start = performance.now()
+    let failed = true
+    try {
+      const results = await send(items)
+      failed = results.some((result) => result instanceof Error)
+      return results
+    } finally {
+      onTrip(kind, performance.now() - start, failed)
+    }
+  }
+}
+
 /** A store, one record at a time. Calls made together travel together. A rejection means "unknown". */
 export class Records {
   readonly store: Store
@@ -32,25 +53,14 @@ export class Records {
 
   constructor(store: Store, options: RecordsOptions = {}) {
     const { clock = systemClock, timeoutMs = DEFAULT_STORE_TIMEOUT_MS, onTrip } = options
-    const timed = async <Result>(kind: 'read' | 'swap', call: () => Promise<readonly Result[]>) => {
-      const start = performance.now()
-      let failed = true
-      try {
-        const results = await call()
-        failed = results.some((result) => result instanceof Error)
-        return results
-      } finally {
-        onTrip?.(kind, performance.now() - start, failed)
-      }
-    }
     const shared = { ...store.batching, clock, timeoutMs }
     this.store = store
     this.clock = clock
-    this.#reads = new Batcher({ ...shared, sizeOf: () => 0, send: (reads) => timed('read', () => store.read(reads)) })
+    this.#reads = new Batcher({ ...shared, sizeOf: () => 0, send: timed('read', (reads) => store.read(reads), onTrip) })
     this.#swaps = new Batcher({
       ...shared,
       sizeOf: sizeOfChange,
-      send: (changes) => timed('swap', () => store.swap(changes)),
+      send: timed('swap', (changes) => store.swap(changes), onTrip),
     })
   }
 

@@ -44,7 +44,19 @@ describe('the batcher', () => {
       [2, 'lost'],
       [3, 30],
     ])
+    await pass(1005)
     expect(vi.getTimerCount()).toBe(0)
+  })
+
+  test('calls that come one at a time wait for no turn of the event loop, and a crowd still travels together', async () => {
+    const { sent, call, batches } = setUp()
+    call(1)
+    await pass()
+    sent[0]?.resolve([10])
+    await pass()
+    call(2, 3)
+    await Promise.resolve()
+    expect(batches()).toEqual([[1], [2, 3]])
   })
 
   test('a batch leaves at once at flushAt, and calls gather while too many are under way', async () => {

@@ -76,7 +76,7 @@ describe.skipIf(!postgresBinary)('Postgres', () => {
       const stores = await Promise.all(Array.from({ length: 12 }, () => open(url)))
       const results = await Promise.all(stores.map((store) => swap(store, change('a'))))
       expect(results.filter(({ kind }) => kind === 'applied')).toHaveLength(1)
-      expect(await sql(url, 'table onceward.format')).toEqual([{ version: 1 }])
+      expect(await sql(url, 'table onceward.format')).toEqual([{ version: 2 }])
       // Nothing of ours stays on the server connections that others get next.
       const left = `select current_setting('synchronous_commit') as commit, current_setting('lock_timeout') as wait,
         (select count(*)::integer from pg_locks where locktype = 'advisory') as locks`

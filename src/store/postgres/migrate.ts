@@ -4,8 +4,11 @@ import { ROUTINES } from './routines.js'
 import { SWAP } from './swap-routine.js'
 import { TABLES } from './tables.js'
 
-/** Step N takes the schema from format N to N + 1. A released step never changes. */
-const MIGRATIONS: readonly string[] = [`${TABLES}${ROUTINES}${SWAP} insert into onceward.format values (1);`]
+/**
+ * Step N takes the tables from format N to N + 1, and a released step never changes. The routines hold no data: any
+ * migration installs this build's, so a change to them alone is an empty step.
+ */
+const MIGRATIONS: readonly string[] = [`${TABLES} insert into onceward.format values (1);`, '']
 
 /** Brings the schema up to date. When it already is, this needs no right to create anything. */
 export function migrate(database: Database, timeoutMs: number): Promise<void> {
@@ -19,7 +22,8 @@ export function migrate(database: Database, timeoutMs: number): Promise<void> {
     // `if not exists` would ask for rights on the database even where an administrator made the schema.
     const schemas = await query(`select from pg_namespace where nspname = 'onceward'`)
     if (schemas.length === 0) await query('create schema onceward')
-    await query(`${steps.join('')} commit`)
+    const version = `update onceward.format set version = ${MIGRATIONS.length};`
+    await query(`${steps.length > 0 ? steps.join('') + ROUTINES + SWAP + version : ''} commit`)
   })
 }
 

@@ -11,7 +11,7 @@ export const BY_INDEX = `language plpgsql set plan_cache_mode = force_generic_pl
  * It is one statement, so heads and parts are of one instant.
  */
 const READ = `
-create function onceward.read(space text, ids text[], names text[])
+create or replace function onceward.read(space text, ids text[], names text[])
 returns table (wanted integer, head_stamp text, bytes bytea, age_ms float8) stable ${BY_INDEX} as $$
 declare
   now_ms constant bigint := onceward.now_ms();
@@ -28,7 +28,7 @@ end $$;`
 
 /** Out: the keys of up to `most` live heads that are due on the list, the longest overdue first. */
 const DUE = `
-create function onceward.due(due_list text, most bigint) returns setof text stable ${BY_INDEX} as $$
+create or replace function onceward.due(due_list text, most bigint) returns setof text stable ${BY_INDEX} as $$
 declare
   now_ms constant bigint := onceward.now_ms();
 begin
@@ -42,7 +42,7 @@ end $$;`
  * ones come too, with no value, so that a page costs the same however many there are.
  */
 const SCAN = `
-create function onceward.scan(low text, high text, most integer, most_bytes integer)
+create or replace function onceward.scan(low text, high text, most integer, most_bytes integer)
 returns table (head_key text, head_stamp text, bytes bytea, age_ms float8) stable ${BY_INDEX} as $$
 declare
   now_ms constant bigint := onceward.now_ms();
@@ -62,7 +62,7 @@ end $$;`
  * namespace. Out: whether more is waiting. It never waits for a lock, and one instance sweeps at a time.
  */
 const SWEEP = `
-create function onceward.sweep(most integer) returns boolean ${BY_INDEX} as $$
+create or replace function onceward.sweep(most integer) returns boolean ${BY_INDEX} as $$
 declare
   now_ms constant bigint := onceward.now_ms();
   heads_gone integer;

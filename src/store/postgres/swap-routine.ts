@@ -1,15 +1,39 @@
 import { BY_INDEX } from './routines.js'
 
+const NUMBERED = 'generate_series(1, cardinality(ids)) as n, unnest(ids) as id'
+const CHANGES = `${NUMBERED}, unnest(expects) as expect, unnest(stamps) as stamp, unnest(bodies) as body,
+  unnest(ttls) as ttl, unnest(lists) as list, unnest(dues) as due`
+
+/** Out: the names that change `change` wants absent and that the set of parts has. */
+const IN_THE_WAY = `
+create or replace function onceward.in_the_way(
+  parts_of bigint, change integer, part_changes integer[], part_names text[], part_guards boolean[]
+) returns text[] stable language plpgsql as $$
+declare
+  place integer;
+  names text[] := '{}';
+begin
+  foreach place in array array_positions(part_changes, change) loop
+    continue when not part_guards[place];
+    if exists(select from onceward.parts where part_set = parts_of and name = part_names[place]) then
+      names := names || part_names[place];
+    end if;
+  end loop;
+  return names;
+end $$;`
+
 /**
- * In: one array element per change, each to a different id; and one per part, whose `part_changes` is the
- * number of its change and whose value is null for a drop.
- * Out: a row for each change that was not written, with the parts in its way or else the live head.
+ * In: one array element per change, each to a different id, in the order of the ids; and one per part, whose
+ * `part_changes` is the number of its change and whose value is null for a drop.
+ * Out: a row for each change that was not written, with the live head and any parts in its way.
  *
- * No two calls can deadlock: each inserts in key order, then locks in key order, and waits nowhere else. A
- * call that is locking cannot see, and so never waits for, the rows of one that is still inserting.
+ * No two calls can deadlock: each inserts in key order, then updates in key order, and waits nowhere else. A
+ * call that is updating cannot see, and so never waits for, the rows of one that is still inserting.
+ *
+ * Arrays are unnested in select lists, because in `from` each would first be copied to a table of its own.
  */
-export const SWAP = `
-create function onceward.swap(
+const CHANGE = `
+create or replace function onceward.swap(
   space text, lock_wait_ms integer, audit_ms float8,
   ids text[], expects text[], stamps text[], bodies bytea[], ttls bigint[],
   lists text[], dues bigint[], labels text[], clears boolean[],
@@ -21,7 +45,7 @@ declare
   written integer[] := '{}';
   sets bigint[] := '{}';
   left_behind bigint[];
-  blocked jsonb;
+  emptied tid[];
 begin
   -- A caller that has given up must not leave a connection waiting. Both settings end with the transaction.
   perform set_config('lock_timeout', lock_wait_ms::text, true),
@@ -33,9 +57,7 @@ begin
       insert into onceward.heads as h (key, stamp, value, written_ms, expires_ms, list, due_ms, part_set)
       select prefix || c.id, c.stamp, c.body, now_ms, now_ms + c.ttl, prefix || c.list, now_ms + c.due,
         case when c.n = any(part_changes) then nextval('onceward.part_sets') end
-      from (select * from unnest(ids, expects, stamps, bodies, ttls, lists, dues)
-        with ordinality c (id, expect, stamp, body, ttl, list, due, n)
-        where c.expect is null and c.body is not null order by c.id collate "C") c
+      from (select ${CHANGES}) c where c.expect is null and c.body is not null
       on conflict do nothing
       returning array_position(ids, substr(h.key, length(prefix) + 1) collate "default") as n, h.part_set
     )
@@ -43,36 +65,30 @@ begin
   end if;
 
   if cardinality(written) < cardinality(ids) then
-    with locked as materialized (
-      select c.*, h.tid, h.live, h.part_set as old_set,
-        case when h.live and not c.clear and c.body is not null then h.part_set end as kept_set
-      from (select * from unnest(ids, expects, stamps, bodies, ttls, lists, dues, clears)
-        with ordinality c (id, expect, stamp, body, ttl, list, due, clear, n)
-        where c.n <> all(written) order by c.id collate "C") c,
-      lateral (select h.ctid as tid, h.part_set, h.expires_ms > now_ms as live from onceward.heads h
-        where h.key = prefix || c.id and h.stamp <> c.stamp
-          and (case when h.expires_ms > now_ms then h.stamp end) is not distinct from c.expect
-        for update) h
-    ), in_the_way as materialized (
-      select g.n, jsonb_agg(g.name order by g.place) as names
-      from unnest(part_changes, part_names, part_guards) with ordinality g (n, name, guarded, place)
-      join locked l on l.n = g.n,
-      lateral (select from onceward.parts p where p.part_set = l.old_set and p.name = g.name offset 0) p
-      where g.guarded and l.live group by g.n
-    ), updated as (
-      update onceward.heads h set stamp = l.stamp, value = l.body, written_ms = now_ms, expires_ms = now_ms + l.ttl,
-        list = prefix || l.list, due_ms = now_ms + l.due,
-        part_set = coalesce(l.kept_set, case when l.n = any(part_changes) then nextval('onceward.part_sets') end)
-      from locked l where h.ctid = l.tid and l.body is not null and l.n not in (select n from in_the_way)
-      returning l.n, h.part_set, nullif(l.old_set, l.kept_set) as discard
-    ), deleted as (
-      delete from onceward.heads h using locked l
-      where h.ctid = l.tid and l.body is null and l.n not in (select n from in_the_way)
-      returning l.n, null::bigint, l.old_set
+    -- Parts change only with their head, so what is seen of them holds if the row is still the one that was seen.
+    with updated as (
+      update onceward.heads h set stamp = c.stamp, value = coalesce(c.body, ''), written_ms = now_ms,
+        expires_ms = now_ms + c.ttl, list = prefix || c.list, due_ms = now_ms + c.due,
+        part_set = coalesce(seen.kept_set, case when c.n = any(part_changes) then nextval('onceward.part_sets') end)
+      from (select ${CHANGES}, unnest(clears) as clear) c, lateral (
+        select s.ctid as tid, s.part_set,
+          case when c.expect is not null and not c.clear and c.body is not null then s.part_set end as kept_set
+        from onceward.heads s
+        where s.key = prefix || c.id and s.stamp <> c.stamp
+          and (case when s.expires_ms > now_ms then s.stamp end) is not distinct from c.expect
+          and case when c.expect is null or s.part_set is null then true
+            else cardinality(onceward.in_the_way(s.part_set, c.n, part_changes, part_names, part_guards)) = 0 end
+        offset 0) seen
+      where h.ctid = seen.tid and c.n <> all(written)
+      returning c.n, h.ctid as tid, c.body is null as deletes, h.part_set, nullif(seen.part_set, seen.kept_set) as discard
     )
-    select written || array_agg(n::integer), sets || array_agg(part_set),
-      array_agg(discard) filter (where discard is not null), (select jsonb_object_agg(n, names) from in_the_way)
-    into written, sets, left_behind, blocked from (table updated union all table deleted) done;
+    select written || array_agg(n), sets || array_agg(case when not deletes then part_set end),
+      array_agg(discard) filter (where discard is not null), array_agg(tid) filter (where deletes)
+    into written, sets, left_behind, emptied from updated;
+  end if;
+
+  if emptied is not null then
+    delete from onceward.heads where ctid = any(emptied);
   end if;
 
   if left_behind is not null then
@@ -98,17 +114,20 @@ begin
     select clock_timestamp(),
       case when audit_ms = 'infinity' then 'infinity' else now() + audit_ms * interval '1 millisecond' end,
       space, c.id, c.label, c.stamp
-    from unnest(ids, labels, stamps) with ordinality c (id, label, stamp, n)
+    from (select ${NUMBERED}, unnest(labels) as label, unnest(stamps) as stamp) c
     where c.label is not null and c.n = any(written);
   end if;
 
   if cardinality(written) < cardinality(ids) then
     return query
-    select c.n::integer,
-      case when blocked ? c.n::text then array(select jsonb_array_elements_text(blocked -> c.n::text)) end,
+    select c.n,
+      case when h.stamp = c.expect
+        then nullif(onceward.in_the_way(h.part_set, c.n, part_changes, part_names, part_guards), '{}') end,
       h.stamp, h.value, greatest(0, now_ms - h.written_ms)::float8
-    from unnest(ids) with ordinality c (id, n)
+    from (select ${NUMBERED}, unnest(expects) as expect) c
     left join lateral (select * from onceward.heads h where h.key = prefix || c.id offset 0) h on h.expires_ms > now_ms
     where c.n <> all(written);
   end if;
 end $$;`
+
+export const SWAP = IN_THE_WAY + CHANGE

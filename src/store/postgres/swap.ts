@@ -28,8 +28,9 @@ interface PartRow extends Omit<Part, 'value'> {
 export async function swapDistinct(
   database: Database,
   settings: SwapSettings,
-  changes: readonly Change[],
+  given: readonly Change[],
 ): Promise<Swapped[]> {
+  const changes = given.toSorted((a, b) => (a.id < b.id ? -1 : 1))
   const parts = changes.flatMap(partRowsOf)
   const unwritten = await database.query<Unwritten>(CALL, [
     settings.namespace,
@@ -49,13 +50,12 @@ export async function swapDistinct(
     byteaArray(parts.map((part) => part.value)),
     parts.map((part) => part.ifAbsent === true),
   ])
-  const results = changes.map(() => APPLIED)
+  const refused = new Map<Change | undefined, Swapped>()
   for (const { change, occupied, head_stamp: stamp, head_value: value, age_ms: ageMs } of unwritten) {
-    results[change - 1] = occupied
-      ? { kind: 'occupied', names: occupied }
-      : { kind: 'conflict', head: stamp === null ? undefined : { stamp, value, ageMs } }
+    const head = stamp === null ? undefined : { stamp, value, ageMs }
+    refused.set(changes[change - 1], occupied ? { kind: 'occupied', names: occupied } : { kind: 'conflict', head })
   }
-  return results
+  return given.map((change) => refused.get(change) ?? APPLIED)
 }
 
 /** One row per name, the last word on it: a statement may not touch a row twice. */

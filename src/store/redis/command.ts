@@ -3,41 +3,60 @@ import { Command } from 'ioredis'
 /** Text, or bytes behind a Latin-1 prefix. */
 export type Argument = string | { readonly prefix: string; readonly value: Buffer }
 
+/** The line that ends one argument and announces the next, for each length that keys and small heads have. */
+const SEPARATORS = Array.from({ length: 2048 }, (_, length) => separator(length))
+const NOTHING = Buffer.alloc(0)
+
+function separator(length: number): string {
+  return ['\r\n$', length, '\r\n'].join('')
+}
+
 /**
  * A script call with hundreds of arguments, whose strings are all ASCII. The driver measures and copies each argument
  * several times over, which was the largest cost of a write.
  */
 export class ScriptCommand extends Command {
-  readonly #words: readonly Argument[]
+  #bytes: Buffer
 
-  constructor(name: 'eval' | 'evalsha', words: readonly Argument[]) {
+  constructor(name: 'eval' | 'evalsha', script: string, keys: readonly string[], args: readonly Argument[]) {
     super(name)
-    this.#words = words
-  }
-
-  override toWritable(): Buffer {
     const pieces: (string | Buffer)[] = []
-    let text = `*${this.#words.length + 1}\r\n$${this.name.length}\r\n${this.name}\r\n`
+    let text = `*${3 + keys.length + args.length}${bulk(name)}${bulk(script)}${bulk(`${keys.length}`)}`
     let size = 0
-    for (const word of this.#words) {
-      if (typeof word === 'string') {
-        text += `$${word.length}\r\n${word}\r\n`
-      } else {
+    for (const key of keys) text += bulk(key)
+    for (const word of args) {
+      if (typeof word === 'string') text += bulk(word)
+      else {
         const { prefix, value } = word
-        text += `$${prefix.length + value.length}\r\n${prefix}`
+        text += announce(prefix.length + value.length) + prefix
         pieces.push(text, value)
         size += text.length + value.length
-        text = '\r\n'
+        text = ''
       }
     }
+    text += '\r\n'
     pieces.push(text)
-    const bytes = Buffer.allocUnsafe(size + text.length)
+    this.#bytes = Buffer.allocUnsafe(size + text.length)
     let at = 0
     for (const piece of pieces) {
-      if (typeof piece === 'string') bytes.write(piece, at, 'latin1')
-      else bytes.set(piece, at)
+      if (typeof piece === 'string') this.#bytes.write(piece, at, 'latin1')
+      else this.#bytes.set(piece, at)
       at += piece.length
     }
+  }
+
+  /** It is sent once. The driver's closures keep a command alive until a full garbage collection, so it lets go. */
+  override toWritable(): Buffer {
+    const bytes = this.#bytes
+    this.#bytes = NOTHING
     return bytes
   }
+}
+
+function announce(length: number): string {
+  return SEPARATORS[length] ?? separator(length)
+}
+
+function bulk(text: string): string {
+  return announce(text.length) + text
 }

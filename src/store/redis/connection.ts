@@ -1,6 +1,8 @@
 import { isIP } from 'node:net'
 import { Command, Redis, ReplyError } from 'ioredis'
+import { steadyClock } from '../../clock.js'
 import { ConfigError, messageOf } from '../../errors.js'
+import { Deadlines, type Timed } from '../deadlines.js'
 import { type Address, formatAddress, type Login } from './url.js'
 
 /** The server answered with an error. `code` is its first word. */
@@ -27,9 +29,10 @@ export class Connection {
   readonly #redis: Redis
   readonly #login: Login
   readonly #timeoutMs: number
-  /** Of the commands under way. Answers come in order, so one timer watches the first. */
-  readonly #deadlines: number[] = []
-  #timer: NodeJS.Timeout | undefined
+  readonly #underWay = new Deadlines<Timed>(steadyClock, () => {
+    this.silent ||= !this.ended
+    this.end(`no answer within ${this.#timeoutMs} ms`)
+  })
 
   constructor(address: Address, login: Login, timeoutMs: number) {
     this.server = formatAddress(address)
@@ -90,40 +93,21 @@ export class Connection {
   end(why: string): void {
     if (this.ended) return
     this.ended = new Error(`Redis at ${this.server} is not reachable: ${why}`)
-    clearTimeout(this.#timer)
     if (this.#redis.status !== 'end') this.#redis.disconnect()
   }
 
-  #watch(answer: Promise<unknown>): Promise<unknown> {
-    this.#deadlines.push(performance.now() + this.#timeoutMs)
-    this.#timer ??= this.#checkIn(this.#timeoutMs)
-    return answer.then(this.#answered, this.#failed)
-  }
-
-  readonly #answered = (reply: unknown): unknown => {
-    this.#deadlines.shift()
-    return reply
-  }
-
-  // The driver's own errors carry the command's arguments, and so must not reach a log.
-  readonly #failed = (error: unknown): never => {
-    this.#deadlines.shift()
-    if (error instanceof ReplyError) throw new Refused(this.server, messageOf(error))
-    this.end('the connection was closed')
-    throw this.ended
-  }
-
-  // After a stall of this process the answer may already be in the socket: read it before giving up.
-  #checkIn(delayMs: number): NodeJS.Timeout {
-    return setTimeout(() => setImmediate(() => this.#check()), delayMs).unref()
-  }
-
-  #check(): void {
-    const deadline = this.#deadlines[0]
-    this.#timer = undefined
-    if (deadline === undefined || this.ended) return
-    this.silent = deadline <= performance.now()
-    if (this.silent) this.end(`no answer within ${this.#timeoutMs} ms`)
-    else this.#timer = this.#checkIn(deadline - performance.now())
+  async #watch(answer: Promise<unknown>): Promise<unknown> {
+    const call = { deadline: steadyClock.now() + this.#timeoutMs }
+    this.#underWay.add(call)
+    try {
+      return await answer
+    } catch (error) {
+      // The driver's own errors carry the command's arguments, and so must not reach a log.
+      if (error instanceof ReplyError) throw new Refused(this.server, messageOf(error))
+      this.end('the connection was closed')
+      throw this.ended
+    } finally {
+      this.#underWay.delete(call)
+    }
   }
 }

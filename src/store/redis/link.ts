@@ -51,13 +51,12 @@ export class Link {
   }
 
   async run({ keys, args }: ScriptCall): Promise<unknown> {
-    const words = [SCRIPT_SHA, `${keys.length}`, ...keys, ...args]
     if (this.#settings.topology === 'cluster') this.connection.gather()
     try {
-      return await this.connection.submit(new ScriptCommand('evalsha', words))
+      return await this.connection.submit(new ScriptCommand('evalsha', SCRIPT_SHA, keys, args))
     } catch (error) {
       if (!(error instanceof Refused) || error.code !== 'NOSCRIPT') throw error
-      return this.connection.submit(new ScriptCommand('eval', words.with(0, SCRIPT)))
+      return this.connection.submit(new ScriptCommand('eval', SCRIPT, keys, args))
     }
   }
 

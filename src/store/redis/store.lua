@@ -78,7 +78,9 @@ if job == 'swap' then
         out[size + 1], out[size + 2], out[size + 3] = i, head and not taken and call('PTTL', key) or 0, taken or head
       end
     else
-      if room == nil then checkRoom() end
+      -- Usually the first change is itself the write that asks.
+      local stored = room == nil and ttl and ARGV[2] ~= 'closed' and not redis.pcall('SET', key, new, 'PX', ttl).err
+      if stored then room = true elseif room == nil then checkRoom() end
       local puts = edit and edit.put[1]
       -- Work that has begun may still renew its lease and finish, so a head may be replaced in a full Redis.
       if not room and ttl and (puts or not head) then
@@ -86,7 +88,7 @@ if job == 'swap' then
         out[size + 1], out[size + 2], out[size + 3] = i, 0, 0
       else
         written[key] = true
-        if ttl then call('SET', key, new, 'PX', ttl) else call('UNLINK', key) end
+        if not ttl then call('UNLINK', key) elseif not stored then call('SET', key, new, 'PX', ttl) end
 
         if had or puts then
           local parts = KEYS[plan[at - 1]]
