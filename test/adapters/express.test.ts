@@ -1,5 +1,8 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { randomBytes, randomUUID } from 'node:crypto'
+import { writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
+import { join } from 'node:path'
 import { Readable } from 'node:stream'
 import { buffer } from 'node:stream/consumers'
 import { pipeline } from 'node:stream/promises'
@@ -12,7 +15,7 @@ import express4 from 'express4'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { onceward as forExpress } from '../../src/adapters/express.js'
 import { gather, newKey, open, send } from '../support/client.js'
-import { until } from '../support/processes.js'
+import { scratchDir, until } from '../support/processes.js'
 import { gate } from '../support/upstream.js'
 import { base, DOWNLOAD, download, listen, PROSE, underOneKey } from './servers.js'
 
@@ -144,6 +147,44 @@ describe.each([
     await first.response
     first.hangUp()
     expect([(await send(front.url, '/', { key })).body.equals(DOWNLOAD), front.seen.length]).toEqual([true, 1])
+  })
+
+  it.each(['during', 'before'])('keeps a file whose client hung up %s sendFile', async (moment) => {
+    const [file, key, bytes] = [join(scratchDir(), 'file'), newKey(), randomBytes(8_000_000)]
+    writeFileSync(file, bytes)
+    const handler = async (_, response) => {
+      if (moment === 'before') await front.left
+      response.sendFile(file)
+      if (moment === 'during')
+        response.once('pipe', (source) => [
+          queueMicrotask(() => source.pause()),
+          front.left.then(() => setImmediate(() => source.resume())),
+        ])
+    }
+    const front = await start({ handler, options: { timeout: '20s' } })
+    const first = open(front.url, '/', { key })
+    await until('the handler', () => front.seen.length)
+    first.hangUp()
+    expect([(await send(front.url, '/', { key })).body.equals(bytes), front.seen.length]).toEqual([true, 1])
+  })
+
+  it('sends files one after another on one connection', async () => {
+    const file = join(scratchDir(), 'file')
+    writeFileSync(file, DOWNLOAD)
+    const { url } = await start({ handler: (_, response) => response.download(file) })
+    for (const key of [newKey(), newKey()]) {
+      const answer = await fetch(url, { method: 'POST', headers: { 'idempotency-key': key } })
+      expect(Buffer.from(await answer.arrayBuffer()).equals(DOWNLOAD)).toBe(true)
+    }
+  })
+
+  it('keeps each request in its own AsyncLocalStorage context', async () => {
+    const storage = new AsyncLocalStorage()
+    const before = [(request, _, next) => storage.run(request.get('x-user'), next)]
+    const { url } = await start({ before, handler: (_, response) => response.end(storage.getStore()) })
+    const users = Array.from({ length: 40 }, (_, index) => `user ${index}`)
+    const as = (user, index) => send(url, '/', { key: index % 2 ? newKey() : undefined, headers: { 'x-user': user } })
+    expect((await Promise.all(users.map(as))).map(({ text }) => text)).toEqual(users)
   })
 
   it('still parses the body of a client that has hung up', async () => {

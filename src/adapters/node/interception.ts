@@ -5,6 +5,7 @@ import { endToEnd } from '../../http/headers.js'
 import type { Gate } from '../gate.js'
 import { beyond, remaining } from '../headers.js'
 import { override, shelter } from './request.js'
+import { shelterSendFile } from './send-file.js'
 import type { Wire } from './wire.js'
 
 type Callback = () => void
@@ -32,6 +33,7 @@ export class Interception {
     const fail = (error: Error | undefined): void => this.#fail(error ?? new Error('the handler broke off its answer'))
     this.#deadline = gate.deadline(fail)
     shelter(response.req, fail)
+    shelterSendFile(response, () => !this.#over && !wire.writing)
     if (wire.destroyed) this.#withholdClose(response.removeAllListeners('close'))
     const take = <Args extends unknown[]>(method: keyof Wire['writers'], own: (...args: Args) => unknown): void => {
       const taken = (...args: Args): unknown =>
