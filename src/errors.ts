@@ -146,6 +146,12 @@ export class FormatError extends Error {
   override readonly name: string = 'FormatError'
 }
 
+/** For `.catch`: unreadable data is `undefined`, and any other failure stays one. */
+export function unlessUnreadable(error: unknown): undefined {
+  if (error instanceof FormatError) return undefined
+  throw error
+}
+
 export function checkFormat(what: string, found: number, newestKnown: number): void {
   if (found > newestKnown) {
     throw new FormatError(

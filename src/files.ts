@@ -1,7 +1,11 @@
 import { randomUUID } from 'node:crypto'
-import { mkdir, open, rename, rm, writeFile } from 'node:fs/promises'
+import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
 import { dirname, isAbsolute, join } from 'node:path'
+
+const DRAFT_SUFFIX = '.tmp'
+/** No write takes this long. Were its draft removed all the same, the write would fail and lose nothing. */
+const DRAFT_LIFE_MS = 600_000
 
 /** The user's state folder, so that starting from another working directory forgets no key. */
 export function defaultDataDir(): string {
@@ -19,7 +23,7 @@ export function defaultStoreUrl(dataDir: string): string {
 export async function writeDurably(path: string, bytes: Buffer | string): Promise<void> {
   const folder = dirname(path)
   const firstMade = await mkdir(folder, { recursive: true, mode: 0o700 })
-  const draft = `${path}.${randomUUID()}.tmp`
+  const draft = `${path}.${randomUUID()}${DRAFT_SUFFIX}`
   try {
     await writeFile(draft, bytes, { mode: 0o600, flush: true })
     await rename(draft, path)
@@ -33,6 +37,16 @@ export async function writeDurably(path: string, bytes: Buffer | string): Promis
     await handle.sync().finally(() => handle.close())
     if (!firstMade || each.length < firstMade.length) return
   }
+}
+
+/** The whole files in a folder of `writeDurably`, if there is one. It removes the drafts that a crash has left. */
+export async function listDurable(folder: string): Promise<string[]> {
+  const names = (await readdir(folder).catch(unlessMissing)) ?? []
+  for (const name of names.filter((each) => each.endsWith(DRAFT_SUFFIX))) {
+    const draft = await stat(join(folder, name)).catch(unlessMissing)
+    if (draft && Date.now() - draft.mtimeMs > DRAFT_LIFE_MS) await rm(join(folder, name), { force: true })
+  }
+  return names.filter((name) => !name.endsWith(DRAFT_SUFFIX))
 }
 
 /** For `.catch`: a missing file is `undefined`, and any other failure stays one. */

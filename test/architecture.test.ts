@@ -36,3 +36,10 @@ it('imports in one direction', () => {
   )
   expect([files.filter((file) => layerOf(file) < 0), wrong]).toEqual([[], []])
 })
+
+// V8 puts such a function straight into its old generation, and all that it can reach stays until a full collection.
+it('assigns no function literal to a property on the path of a request', () => {
+  const hot = files.filter((file) => ['store', 'operations', 'http', 'library', 'adapters'].includes(folderOf(file)))
+  const assigns = /^ +[\w.#]+\.#?\w+ = (async )?\(.*\)(: .+)? =>/m
+  expect(hot.filter((file) => assigns.test(readFileSync(join(source, file), 'utf8')))).toEqual([])
+})

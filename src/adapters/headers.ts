@@ -34,15 +34,6 @@ export function withEarlier(earlier: readonly string[], list: string[]): string[
   return kept.concat(list)
 }
 
-/** Tells later compression middleware to leave the body plain. The guard compresses for each client. */
-export const UNCOMPRESSED: readonly string[] = ['accept-encoding', 'identity']
-
-export function pairsOf(list: readonly string[]): [string, string][] {
-  const pairs: [string, string][] = []
-  for (let at = 0; at < list.length; at += 2) pairs.push([list[at] as string, list[at + 1] as string])
-  return pairs
-}
-
 /** Fetch headers in the shape that Node gives them. */
 export function recordOf(headers: Headers): IncomingHttpHeaders & Record<string, string | string[]> {
   const record: Record<string, string | string[]> = Object.create(null)

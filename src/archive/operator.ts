@@ -1,4 +1,4 @@
-import { FormatError, messageOf } from '../errors.js'
+import { messageOf, unlessUnreadable } from '../errors.js'
 import { decodeRecord } from '../operations/codec.js'
 import { recordId } from '../operations/identity.js'
 import { Operator } from '../operations/operator.js'
@@ -40,8 +40,7 @@ export class ArchiveOperator extends Operator {
       return head && decodeRecord(head.value).binding.owner
     } catch (error) {
       // A record that cannot be read cannot be on its way to the archive.
-      if (error instanceof FormatError) return undefined
-      throw error
+      return unlessUnreadable(error)
     }
   }
 }

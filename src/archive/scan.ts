@@ -1,5 +1,6 @@
+import { Complaint, SingleFlight } from '../background.js'
 import type { Cancel } from '../clock.js'
-import { FormatError, messageOf } from '../errors.js'
+import { FormatError } from '../errors.js'
 import { OPERATION_PREFIX } from '../operations/identity.js'
 import type { Scanned } from '../store/contract.js'
 import { Format } from '../store/format.js'
@@ -28,15 +29,16 @@ export class ArchiveScan {
   readonly #warn: (message: string) => void
   readonly #owner = newStamp()
   readonly #cancel: Cancel
-  #running: Promise<void> | undefined
+  readonly #running = new SingleFlight()
   #hasTurn = false
   #closed = false
-  #problem: string | undefined
+  readonly #stuck: Complaint
 
   constructor(archive: ColdArchive, everyMs: number, warn: (message: string) => void) {
     this.#archive = archive
     this.#everyMs = everyMs
     this.#warn = warn
+    this.#stuck = new Complaint(warn, 'Expired envelopes could not be archived, and stay in the store')
     this.#cancel = archive.records.clock.every(Math.min(MAX_TICK_MS, everyMs), () => this.#tick())
     this.#tick()
   }
@@ -44,17 +46,13 @@ export class ArchiveScan {
   async close(): Promise<void> {
     this.#closed = true
     this.#cancel()
-    await this.#running
+    await this.#running.current
   }
 
   #tick(): void {
     // A renewal that fails is tried again at the next tick.
     if (this.#hasTurn) this.#renew().catch(() => {})
-    this.#running ??= this.#run()
-      .catch((error: unknown) => this.#report(error))
-      .finally(() => {
-        this.#running = undefined
-      })
+    void this.#running.run(() => this.#run().catch((error: unknown) => this.#stuck.raise(error)))
   }
 
   async #run(): Promise<void> {
@@ -70,7 +68,7 @@ export class ArchiveScan {
       this.#hasTurn = false
       await this.#write({ waitMs }, (turn) => turn?.owner === this.#owner)
     }
-    this.#problem = undefined
+    this.#stuck.withdraw()
   }
 
   /** One record that cannot be archived does not hold up the rest. A whole batch that fails ends the scan. */
@@ -109,12 +107,5 @@ export class ArchiveScan {
         ? { value: TURN.encode(next), ttlMs: Math.max(1, next.waitMs) }
         : undefined,
     )
-  }
-
-  #report(error: unknown): void {
-    const problem = messageOf(error)
-    if (problem !== this.#problem)
-      this.#warn(`Expired envelopes could not be archived, and stay in the store: ${problem}`)
-    this.#problem = problem
   }
 }

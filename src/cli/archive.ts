@@ -5,6 +5,7 @@ import { ArchiveOperator } from '../archive/operator.js'
 import type { Config } from '../config/schema.js'
 import { archiveOf } from '../deployment/runtime.js'
 import { ConfigError } from '../errors.js'
+import { pairsOf } from '../http/headers.js'
 import { isOperationHash, operationHash, recordId } from '../operations/identity.js'
 import { audited } from '../telemetry/audit.js'
 import { rawKeyOf, type TargetFlags } from './keys.js'
@@ -32,7 +33,7 @@ export function show(target: string | undefined, flags: ShowFlags): Promise<void
     if (flags.json) return printJson(found)
     for (const [index, { headers, ...fields }] of found.entries()) {
       if (index > 0) print('')
-      const lines = headers.flatMap((name, at) => (at % 2 === 0 ? [['header', `${name}: ${headers[at + 1]}`]] : []))
+      const lines = pairsOf(headers).map(([name, value]) => ['header', `${name}: ${value}`])
       printTable([...Object.entries(fields), ...lines])
     }
   })

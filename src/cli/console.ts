@@ -1,3 +1,4 @@
+import { formatAddress } from '../address.js'
 import { loadConfig } from '../config/load.js'
 import { DEFAULT_ADMIN_ADDRESS } from '../console/admin.js'
 import { adminToken } from '../console/token.js'
@@ -10,7 +11,7 @@ export async function consoleLink(flags: DataFlags): Promise<void> {
   const { host, port } = config.gateway.admin_listen ?? DEFAULT_ADMIN_ADDRESS
   const reachable = host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host
   const token = await adminToken(config)
-  const url = `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${port}/#token=${encodeURIComponent(token)}`
+  const url = `http://${formatAddress({ host: reachable, port })}/#token=${encodeURIComponent(token)}`
   if (flags.json) printJson({ url, token })
   else print(url)
 }

@@ -1,6 +1,6 @@
-import { readdir, readFile, unlink } from 'node:fs/promises'
+import { readFile, unlink } from 'node:fs/promises'
 import { join, resolve } from 'node:path'
-import { unlessMissing, writeDurably } from '../files.js'
+import { listDurable, unlessMissing, writeDurably } from '../files.js'
 import type { QueueStorage } from './entry.js'
 
 const SUFFIX = '.request'
@@ -13,7 +13,7 @@ export function fileStorage(path: string): QueueStorage {
     put: (id: string, bytes: Uint8Array): Promise<void> => writeDurably(fileOf(id), Buffer.from(bytes)),
     get: (id: string): ReturnType<QueueStorage['get']> => readFile(fileOf(id)).catch(unlessMissing),
     async ids(): Promise<string[]> {
-      const names = (await readdir(folder).catch(unlessMissing)) ?? []
+      const names = await listDurable(folder)
       return names.filter((name) => name.endsWith(SUFFIX)).map((name) => name.slice(0, -SUFFIX.length))
     },
     // A removal that a power cut undoes costs one replay, so it is not synced.

@@ -1,4 +1,5 @@
 import { ConfigError, FormatError, OncewardError, refuse } from '../errors.js'
+import { isSecretHeader } from '../secret-headers.js'
 import { decodeEntry, type Entry, encodeEntry, type QueueStorage } from './entry.js'
 import { createFetch, type KeyedFetch, mayRetry, NoAnswerError, requestOf } from './fetch.js'
 import { ensureKey, KEY_HEADER, newKey } from './keys.js'
@@ -6,7 +7,8 @@ import { ensureKey, KEY_HEADER, newKey } from './keys.js'
 const MAX_BODY_BYTES = 20 * 1024 * 1024
 /** A server's default window. After it, a key whose answer was lost would run again. */
 const DEFAULT_MAX_AGE_MS = 48 * 3_600_000
-const CREDENTIAL = /authorization|cookie|api-?key|(access|auth|session)-token|secret|password/
+/** A server does not bind its callers to all of these, and they must not be stored either. */
+const ALSO_SECRET = /authorization|cookie|api-?key|secret|password/
 
 export interface QueueOptions {
   readonly storage: QueueStorage
@@ -69,7 +71,7 @@ export class OfflineQueue {
     const headers = new Headers(request.headers)
     const key = ensureKey(headers)
     headers.delete(KEY_HEADER)
-    const credential = [...headers.keys()].find((name) => CREDENTIAL.test(name))
+    const credential = [...headers.keys()].find((name) => isSecretHeader(name) || ALSO_SECRET.test(name))
     if (credential) throw new ConfigError(`The ${credential} header would be stored. Use the queue's headers option.`)
     this.#lastOrder = Math.max(this.#lastOrder + 1, Date.now() * 1000)
     const id = `${String(this.#lastOrder).padStart(17, '0')}-${newKey().slice(-12)}`

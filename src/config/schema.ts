@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import type { Address } from '../address.js'
 import { addressRange } from '../http/peers.js'
 import { callTimeout, maxBody, routeList } from '../http/route-settings.js'
 import { DEFAULT_RETRY_WINDOW_MS } from '../http/sdk-retries.js'
@@ -24,13 +25,7 @@ import { storageSettings, tenantsSection } from './fleet.js'
 import { agentSection, inboxSection, nodeEventsSection } from './inbox.js'
 import { logSection, telemetrySection } from './telemetry.js'
 
-export interface Address {
-  readonly host: string
-  readonly port: number
-  toJSON(): string
-}
-
-const address = scalar('HOST:PORT, such as 127.0.0.1:8480', (value): Address | undefined => {
+const address = scalar('HOST:PORT, such as 127.0.0.1:8480', (value): (Address & { toJSON(): string }) | undefined => {
   const match = /^(?:(?:\[([\da-f:.]+)\]|([\w.-]*)):)?(\d{1,5})$/i.exec(value)
   if (!match || Number(match[3]) > 65_535) return undefined
   // A port alone stays on loopback: other machines get in only when an address says so.

@@ -1,5 +1,7 @@
 import { duration, flag, httpUrl, listOf, oneOf, scalar, secret, section, text } from '../settings.js'
 
+export const ADMIN_TOKEN = /^[!-~]{16,}$/
+
 export const logSection = section({
   level: oneOf('debug', 'info', 'warn', 'error', 'silent').prefault('info'),
   format: oneOf('auto', 'json', 'pretty').prefault('auto'),
@@ -14,7 +16,7 @@ export const telemetrySection = section({
   history: flag.prefault(true),
   retention: duration('8d', '400d').prefault('35d'),
   admin_token: secret
-    .refine((token) => /^[!-~]{16,}$/.test(token?.reveal() ?? ''), 'must be 16 or more visible ASCII characters')
+    .refine((token) => ADMIN_TOKEN.test(token?.reveal() ?? ''), 'must be 16 or more visible ASCII characters')
     .optional(),
   admin_hosts: listOf(hostName).prefault([]),
   audit_file: text.optional(),

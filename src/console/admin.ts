@@ -1,5 +1,6 @@
 import type { Server } from 'node:http'
-import type { Address, Config } from '../config/schema.js'
+import type { Address } from '../address.js'
+import type { Config } from '../config/schema.js'
 import { refuse } from '../errors.js'
 import { bearerToken, sameSecret } from '../http/bearer.js'
 import { createListener, listen } from '../http/listener.js'
@@ -17,7 +18,7 @@ import { isCrossSite, isOwnHost } from './access.js'
 import { sendAsset } from './assets.js'
 import { adminToken, tokenPath } from './token.js'
 
-export const DEFAULT_ADMIN_ADDRESS = { host: '127.0.0.1', port: 8481 }
+export const DEFAULT_ADMIN_ADDRESS: Address = { host: '127.0.0.1', port: 8481 }
 const REQUEST_TIMEOUT_MS = 20_000
 
 export interface AdminOptions {
@@ -84,7 +85,7 @@ export async function startAdmin({ config, routes, store, source, log }: AdminOp
 
 /** An address that was asked for must be had. The default gives way, so that a second instance can start. */
 async function bind(server: Server, asked: Address | undefined, main: Address, log: Log): Promise<string> {
-  const on = (address: typeof DEFAULT_ADMIN_ADDRESS): Promise<string> => listen(server, address, '--admin-listen')
+  const on = (address: Address): Promise<string> => listen(server, address, '--admin-listen')
   if (asked) return on(asked)
   const { host, port } = DEFAULT_ADMIN_ADDRESS
   const usual = main.port === port ? undefined : await on({ host, port }).catch(() => undefined)

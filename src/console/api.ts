@@ -7,7 +7,7 @@ import { missingSession, SessionOperator } from '../inbox/operator.js'
 import { Sessions } from '../inbox/sessions.js'
 import { isOperationHash } from '../operations/identity.js'
 import { Lookup } from '../operations/lookup.js'
-import { OperatorError } from '../operations/operator.js'
+import { missingOperation, OperatorError } from '../operations/operator.js'
 import { duration } from '../settings.js'
 import { audited, sessionHashes } from '../telemetry/audit.js'
 import { attention, type Deployment, overview, tenants } from './views.js'
@@ -38,7 +38,7 @@ const CALLS = new Map<string, Call>(
     async 'GET /api/operation'({ config, records }: Deployment, input: unknown): Promise<unknown> {
       const { hash } = OPERATION.parse(input)
       const summary = await new Lookup(records, config.store.namespace).byHash(hash)
-      if (!summary) throw new OperatorError(`There is no operation ${hash}. It may have expired.`)
+      if (!summary) throw missingOperation(hash)
       return summary
     },
     async 'POST /api/operation/resolve'({ config, records }: Deployment, input: unknown): Promise<unknown> {

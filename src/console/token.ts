@@ -2,6 +2,7 @@ import { randomBytes, randomUUID } from 'node:crypto'
 import { link, readFile, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Config } from '../config/schema.js'
+import { ADMIN_TOKEN } from '../config/telemetry.js'
 import { messageOf } from '../errors.js'
 import { unlessMissing, writeDurably } from '../files.js'
 
@@ -16,7 +17,7 @@ export async function adminToken(config: Config): Promise<string> {
   const path = tokenPath(config)
   try {
     const token = ((await readFile(path, 'utf8').catch(unlessMissing)) ?? (await create(path))).trim()
-    if (!/^[!-~]{16,}$/.test(token)) throw new Error('it does not hold a token. Remove it, and a new one is made')
+    if (!ADMIN_TOKEN.test(token)) throw new Error('it does not hold a token. Remove it, and a new one is made')
     return token
   } catch (cause) {
     throw new Error(`The admin token cannot be kept in ${path}: ${messageOf(cause)}`, { cause })

@@ -1,3 +1,4 @@
+import { formatAddress } from '../address.js'
 import type { Config } from '../config/schema.js'
 import type { Route } from '../http/route.js'
 import { Directory } from '../inbox/directory.js'
@@ -57,7 +58,7 @@ export async function overview({ config, routes, records }: Deployment, sinceMs:
     now: records.clock.now(),
     version: VERSION,
     store: records.store.name,
-    listen: `${config.gateway.listen.host}:${config.gateway.listen.port}`,
+    listen: formatAddress(config.gateway.listen),
     recording: config.telemetry.metrics && config.telemetry.history,
     figures: figuresOf(period.totals),
     plot: plotOf(timeline),

@@ -2,7 +2,7 @@ import { Client } from 'undici'
 import { messageOf } from '../errors.js'
 import { CONNECT_TIMEOUT_MS, type Upstream } from '../gateway/upstream.js'
 import type { Finding } from '../store/contract.js'
-import { fail, ok, warn } from './finding.js'
+import { fail, ok, warn } from '../store/finding.js'
 
 /** From the range that is reserved for documentation, so OpenClaw holds the probe against no real client. */
 const REMOTE_CLIENT = '192.0.2.1'

@@ -1,9 +1,9 @@
 import type { Config } from '../config/schema.js'
 import type { Route } from '../http/route.js'
-import { riskMap } from '../report/risk-map.js'
+import { hazardsOf } from '../report/risk-map.js'
 import type { Finding } from '../store/contract.js'
+import { ok, warn } from '../store/finding.js'
 import { formatDuration } from '../units.js'
-import { ok, warn } from './finding.js'
 
 /** Node's own server, and many others, close an idle connection after this. */
 const USUAL_KEEP_ALIVE_MS = 5000
@@ -11,11 +11,8 @@ const USUAL_KEEP_ALIVE_MS = 5000
 /** Settings that are each valid, and disagree with one another. */
 export function examineSettings(config: Config, routes: readonly Route[]): Finding[] {
   const timeouts = [...timeoutFindings(config), ...routes.flatMap((route) => routeFindings(config, route))]
-  const risks = riskMap(routes).flatMap(({ id, warnings }) =>
-    warnings.map((text) => {
-      const [problem, fix] = text.split(': set ')
-      return warn('routes', `route ${id} ${problem}`, `Set ${fix}.`)
-    }),
+  const risks = routes.flatMap((route) =>
+    hazardsOf(route).map(({ problem, setting }) => warn('routes', `route ${route.id} ${problem}`, `Set ${setting}.`)),
   )
   return [
     ...(timeouts.length > 0 ? timeouts : [ok('timeouts', 'the timeouts, the lease and the TTLs agree')]),

@@ -1,6 +1,6 @@
 import { messageOf } from '../errors.js'
 import type { Finding, Store } from '../store/contract.js'
-import { fail, ok, warn } from './finding.js'
+import { fail, ok, warn } from '../store/finding.js'
 
 /** etcd tells the time to the second, so less than this is no finding. */
 const SKEW_WARNING_MS = 2000

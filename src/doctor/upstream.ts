@@ -5,7 +5,7 @@ import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
 import { CONNECT_TIMEOUT_MS, Upstream } from '../gateway/upstream.js'
 import type { Finding } from '../store/contract.js'
-import { fail, ok, warn } from './finding.js'
+import { fail, ok, warn } from '../store/finding.js'
 import { examineOpenClaw } from './openclaw.js'
 
 const DAY_MS = 86_400_000

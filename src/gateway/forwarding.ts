@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http'
 import { headerOf, isHopByHop, OPERATION_HEADER } from '../http/headers.js'
-import { isLoopback, plainAddress, type TrustedProxies } from '../http/peers.js'
+import { forwardedFor, isLoopback, type TrustedProxies } from '../http/peers.js'
 
 export interface ForwardingOptions {
   readonly trusted: TrustedProxies
@@ -43,9 +43,7 @@ export function upstreamHeaders(
   }
   if (options.preserveHost && headers.host) list.push('host', headers.host)
   if (!named) return list
-  const earlier = trusted ? headerOf(headers, 'x-forwarded-for') : undefined
-  const client = plainAddress(peer ?? 'unknown')
-  list.push('x-forwarded-for', earlier ? `${earlier}, ${client}` : client)
+  list.push('x-forwarded-for', forwardedFor(trusted ? headerOf(headers, 'x-forwarded-for') : undefined, peer))
   if (!options.preserveHost && headers.host && !(trusted && headers['x-forwarded-host']))
     list.push('x-forwarded-host', headers.host)
   return list

@@ -2,15 +2,13 @@ import type { IncomingMessage } from 'node:http'
 import { Readable } from 'node:stream'
 import { OncewardError, type Refusal, refuse } from '../errors.js'
 import type { App, Passage, Reply } from '../http/exchange.js'
+import { UNCOMPRESSED } from '../http/headers.js'
 import type { NodeInbound } from '../http/node-inbound.js'
 import type { NodeOutbound } from '../http/node-outbound.js'
 import { ClaimedCall } from './claimed-call.js'
 import { upstreamHeaders } from './forwarding.js'
 import { PassedCall } from './passed-call.js'
 import type { Upstream } from './upstream.js'
-
-// The envelope holds the plain body. Compression is chosen for each client on the way out.
-const UNCOMPRESSED = ['accept-encoding', 'identity']
 
 /** The upstream, as the guard's `App` for one request. */
 export class ProxiedRequest implements App {

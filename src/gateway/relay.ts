@@ -6,7 +6,7 @@ import type { Config } from '../config/schema.js'
 import { refuse } from '../errors.js'
 import type { Identify } from '../http/callers.js'
 import { credentialsOf } from '../http/credentials.js'
-import { endToEnd } from '../http/headers.js'
+import { endToEnd, pairsOf } from '../http/headers.js'
 import { NodeInbound } from '../http/node-inbound.js'
 import { duplicateWaitMs } from '../http/route.js'
 import { EXEC_FINISHED, type InboxEvent } from '../inbox/context.js'
@@ -73,7 +73,7 @@ export class Relay {
       this.#opened.get(request)?.upstream.ws.protocol || false,
   }).on('headers', (lines, request) => {
     const headers = this.#opened.get(request)?.headers ?? []
-    for (const [name, value] of pairsOf(headers)) lines.push(`${name}: ${value}`)
+    for (const [name, value] of withoutHandshake(headers)) lines.push(`${name}: ${value}`)
   })
 
   constructor(config: Config, options: RelayOptions) {
@@ -171,7 +171,7 @@ export class Relay {
       maxPayload: MAX_UPSTREAM_FRAME_BYTES,
       finishRequest(outgoing: ClientRequest): void {
         outgoing.path = upstream.pathFor(path)
-        for (const [name, value] of pairsOf(upstreamHeaders(request, upstream.forwarding))) {
+        for (const [name, value] of withoutHandshake(upstreamHeaders(request, upstream.forwarding))) {
           if (name === 'host') outgoing.setHeader(name, value)
           else outgoing.appendHeader(name, value)
         }
@@ -181,10 +181,6 @@ export class Relay {
   }
 }
 
-/** The names and values of a header list, without those of the handshake. */
-function* pairsOf(headers: readonly string[]): Generator<[string, string]> {
-  for (let at = 0; at < headers.length; at += 2) {
-    const name = headers[at] as string
-    if (!HANDSHAKE_HEADER.test(name)) yield [name, headers[at + 1] as string]
-  }
+function withoutHandshake(headers: readonly string[]): [string, string][] {
+  return pairsOf(headers).filter(([name]) => !HANDSHAKE_HEADER.test(name))
 }

@@ -3,6 +3,7 @@ import { isIP } from 'node:net'
 import type { Readable } from 'node:stream'
 import { checkServerIdentity, type PeerCertificate } from 'node:tls'
 import { type Dispatcher, Pool } from 'undici'
+import { bareHost } from '../address.js'
 import type { Config } from '../config/schema.js'
 import { ConfigError, messageOf } from '../errors.js'
 import { TrustedProxies } from '../http/peers.js'
@@ -34,7 +35,7 @@ export class Upstream {
   constructor({ gateway, tenants }: Config) {
     const url = gateway.upstream
     if (!url) throw new ConfigError('No upstream is set. Give --upstream URL, or gateway.upstream in the config file.')
-    const byAddress = isIP(url.hostname.replace(/^\[|\]$/g, '')) !== 0
+    const byAddress = isIP(bareHost(url.hostname)) !== 0
     // A server reached by name may be one of many at its address. One reached by address wants the client's `Host`.
     const preserveHost =
       gateway.preserve_host ??
@@ -64,7 +65,7 @@ export class Upstream {
   }
 
   get hostname(): string {
-    return this.url.hostname.replace(/^\[|\]$/g, '')
+    return bareHost(this.url.hostname)
   }
 
   pathFor(url: string): string {

@@ -4,7 +4,7 @@ import { headerOf } from './headers.js'
 import type { TrustedProxies } from './peers.js'
 
 export const DEFAULT_TENANT = 'default'
-export const MAX_TENANT_LENGTH = 128
+const MAX_TENANT_LENGTH = 128
 
 export interface Caller {
   readonly tenant: string

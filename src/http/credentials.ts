@@ -1,19 +1,18 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { LRUCache } from 'lru-cache'
+import { isPerAttemptHeader, isSecretHeader } from '../secret-headers.js'
 import { headerOf } from './headers.js'
 
-// By shape and not by list: a credential that went unnoticed would let one user read another's answer.
-const CREDENTIAL =
-  /(^|[-_])(authorization|auth|api[-_]?key|(access|subscription|consumer|client|app|functions)[-_]key|token|secret|password|jwt|credentials?|session|session[-_]id)$|(forwarded|remote|auth-request|user|claim)-(user|username|email|login)$|^(stripe-(account|context)|openai-(organization|project))$/
-// These change between the attempts of one caller, and prove nothing alone.
-const PER_ATTEMPT = /[cx]srf|^proxy-|idempotency|(page|continuation|next)-token/
+/** The user that an authenticating proxy names, and the account that a shared key acts for. */
+const IDENTITY =
+  /(forwarded|remote|auth-request|user|claim)-(user|username|email|login)$|^(stripe-(account|context)|openai-(organization|project))$/
 
 const verdicts = new LRUCache<string, boolean>({ max: 1000 })
 
 export function isCredentialHeader(name: string): boolean {
   let verdict = verdicts.get(name)
   if (verdict === undefined) {
-    verdict = CREDENTIAL.test(name) && !PER_ATTEMPT.test(name)
+    verdict = isSecretHeader(name) || (IDENTITY.test(name) && !isPerAttemptHeader(name))
     verdicts.set(name, verdict)
   }
   return verdict

@@ -6,6 +6,9 @@ export const REPLAYED_HEADER = 'idempotent-replayed'
 /** Tells the openai, Anthropic and Stripe SDKs that a retry would get the same answer. */
 export const NO_RETRY: readonly string[] = ['x-should-retry', 'false', 'stripe-should-retry', 'false']
 
+/** Sent with a claimed request: the envelope holds the plain body, and compression is chosen for each client. */
+export const UNCOMPRESSED: readonly string[] = ['accept-encoding', 'identity']
+
 const HOP_BY_HOP = new Set([
   'connection',
   'keep-alive',
@@ -41,6 +44,12 @@ export function endToEnd(headers: HeaderValues): string[] {
     else list.push(name, String(value))
   }
   return list
+}
+
+export function pairsOf(list: readonly string[]): [string, string][] {
+  const pairs: [string, string][] = []
+  for (let at = 0; at < list.length; at += 2) pairs.push([list[at] as string, list[at + 1] as string])
+  return pairs
 }
 
 export function headerIn(list: readonly string[], name: string): string | undefined {

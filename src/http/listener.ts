@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { createServer, IncomingMessage, type Server, type ServerResponse } from 'node:http'
 import type { AddressInfo } from 'node:net'
+import { type Address, formatAddress } from '../address.js'
 import { messageOf, OncewardError, refuse } from '../errors.js'
 import { inConvoy } from './convoy.js'
 import { NodeInbound } from './node-inbound.js'
@@ -71,19 +72,17 @@ export function createListener({ handle, requestTimeoutMs, onError }: ListenerOp
 }
 
 /** Resolves to the server's URL. `flag` is how the user can choose another address. */
-export async function listen(
-  server: Server,
-  { host, port }: { readonly host: string; readonly port: number },
-  flag: string,
-): Promise<string> {
+export async function listen(server: Server, { host, port }: Address, flag: string): Promise<string> {
   try {
     await once(server.listen({ host, port, backlog: BACKLOG }), 'listening')
   } catch (cause) {
     const taken = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE'
     const why = taken ? 'the port is in use' : messageOf(cause)
-    throw new Error(`Cannot listen on ${host}:${port}: ${why}. Choose another address with ${flag}.`, { cause })
+    throw new Error(`Cannot listen on ${formatAddress({ host, port })}: ${why}. Choose another address with ${flag}.`, {
+      cause,
+    })
   }
-  return `http://${host.includes(':') ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`
+  return `http://${formatAddress({ host, port: (server.address() as AddressInfo).port })}`
 }
 
 /** The first endpoint that knows the path handles it. */

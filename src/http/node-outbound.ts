@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Outbound } from './exchange.js'
 
 /** A client that takes no bytes for this long is dropped. Its answer is stored all the same. */
-export const STALLED_READER_MS = 60_000
+const STALLED_READER_MS = 60_000
 /** Written in pieces of this size, a slow reader's progress can be seen. */
 const PIECE_BYTES = 256 * 1024
 

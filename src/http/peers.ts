@@ -8,8 +8,14 @@ export const addressRange: Scalar<string> = scalar('an IP address or a CIDR rang
 })
 
 /** `127.0.0.1` for `::ffff:127.0.0.1`, as a dual-stack listener reports it. */
-export function plainAddress(address: string): string {
+function plainAddress(address: string): string {
   return address.startsWith('::ffff:') && address.includes('.') ? address.slice(7) : address
+}
+
+/** `X-Forwarded-For` with the peer added to what a trusted proxy has sent. */
+export function forwardedFor(earlier: string | undefined, peer: string | undefined): string {
+  const client = plainAddress(peer ?? 'unknown')
+  return earlier ? `${earlier}, ${client}` : client
 }
 
 export function isLoopback(address: string): boolean {

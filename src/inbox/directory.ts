@@ -1,7 +1,6 @@
-import { messageOf } from '../errors.js'
+import { messageOf, unlessUnreadable } from '../errors.js'
 import { listed, review } from './attention.js'
-import { DEAD_LETTER, deadPart, EVENT, eventPart, MISSING_PART, numbersFrom } from './parts.js'
-import { unlessUnreadable } from './planner.js'
+import { DEAD_LETTER, deadPart, eventPart, MISSING_PART, numbersFrom, openEvent } from './parts.js'
 import { type Address, deadOf, pendingOf, SESSION, SESSION_PREFIX, type Session, sessionId } from './session.js'
 import type { Sessions } from './sessions.js'
 import { type SessionSummary, summarizeSession } from './summary.js'
@@ -92,7 +91,7 @@ export class Directory {
 
 function peek(part: Buffer | undefined): EventView | undefined {
   try {
-    return viewEvent(EVENT.decode(part ?? MISSING_PART).fields)
+    return viewEvent(openEvent(part ?? MISSING_PART))
   } catch (error) {
     return unlessUnreadable(error)
   }

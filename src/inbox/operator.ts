@@ -1,10 +1,10 @@
+import { unlessUnreadable } from '../errors.js'
 import { recordId } from '../operations/identity.js'
 import { summarize } from '../operations/lookup.js'
 import { Operator, OperatorError } from '../operations/operator.js'
 import { Segments } from '../operations/segments.js'
 import { review } from './attention.js'
-import { DEAD_LETTER, deadPart, EVENT, MISSING_PART, PLAN_PART, SCRIPT } from './parts.js'
-import { unlessUnreadable } from './planner.js'
+import { DEAD_LETTER, deadPart, MISSING_PART, openEvent, PLAN_PART, SCRIPT } from './parts.js'
 import { type Address, deadOf, operationOf, type Plan, type Session, sessionId, WORK_LIST } from './session.js'
 import type { Sessions, Snapshot } from './sessions.js'
 import { summarizeSession } from './summary.js'
@@ -136,7 +136,7 @@ export class SessionOperator {
 
 function markOf(event: Buffer): string[] {
   try {
-    return [EVENT.decode(event).fields.mark]
+    return [openEvent(event).mark]
   } catch (error) {
     return unlessUnreadable(error) ?? []
   }

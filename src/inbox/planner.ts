@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { FormatError, messageOf } from '../errors.js'
+import { messageOf, unlessUnreadable } from '../errors.js'
 import { digest } from '../operations/identity.js'
 import { newStamp } from '../store/stamp.js'
 import { addressOf, type Context } from './context.js'
@@ -134,10 +134,4 @@ async function readHistory({ sessions, settings }: Context, id: string, session:
     history.unshift({ role: 'user', content: turn.prompt }, { role: 'assistant', content: turn.reply })
   }
   return history
-}
-
-/** For `.catch`, where one damaged turn must not stop its session. */
-export function unlessUnreadable(error: unknown): undefined {
-  if (error instanceof FormatError) return undefined
-  throw error
 }

@@ -22,7 +22,7 @@ import {
 } from './transitions.js'
 
 /** The route under which `onceward keys` and the metrics show turns. */
-export const TURN_ROUTE = 'inbox.turn'
+const TURN_ROUTE = 'inbox.turn'
 const MAX_REPLY_CHARS = 200_000
 const MAX_REASON_CHARS = 500
 const MAX_RETRY_AFTER_MS = 600_000

@@ -1,7 +1,6 @@
-import { messageOf } from '../errors.js'
+import { messageOf, unlessUnreadable } from '../errors.js'
 import { addressOf, backoffMs, type Context } from './context.js'
 import { within } from './deadline.js'
-import { unlessUnreadable } from './planner.js'
 import type { Delivery, Session } from './session.js'
 import { readTurn, viewTurn } from './transcript.js'
 import { advanceDelivery, shedTurn } from './transitions.js'

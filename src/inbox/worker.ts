@@ -1,5 +1,6 @@
+import { Complaint } from '../background.js'
 import type { Cancel } from '../clock.js'
-import { FormatError, messageOf } from '../errors.js'
+import { FormatError } from '../errors.js'
 import { enlist, review } from './attention.js'
 import type { Agent, Context } from './context.js'
 import { holdPlan, planTurn, resumePlan } from './planner.js'
@@ -28,11 +29,12 @@ export class Worker {
   /** Whether the last poll filled its page. */
   #behind = false
   #stopped = false
-  #problem: string | undefined
+  readonly #failing: Complaint
 
   constructor(context: Context, agent: Agent) {
     this.#context = context
     this.#agent = agent
+    this.#failing = new Complaint(context.warn, 'The inbox worker will try again')
     this.#cancel = context.clock.after(0, () => this.#tick())
   }
 
@@ -117,7 +119,7 @@ export class Worker {
     } finally {
       this.#running.delete(name)
     }
-    this.#problem = undefined
+    this.#failing.withdraw()
     if (this.#behind && this.#woken.size === 0) void this.#poll()
     // To the back of the line, so that a busy session takes turns with the others.
     this.wake(id)
@@ -141,10 +143,7 @@ export class Worker {
     await this.#context.sessions.postpone(id, UNREADABLE_PAUSE_MS).catch((cause: unknown) => this.#complain(cause))
   }
 
-  // One warning for as long as it goes on failing in the same way.
   #complain(error: unknown): void {
-    const problem = messageOf(error)
-    if (problem !== this.#problem && !this.#stopped) this.#context.warn(`The inbox worker will try again: ${problem}`)
-    this.#problem = problem
+    if (!this.#stopped) this.#failing.raise(error)
   }
 }

@@ -89,6 +89,7 @@ export class Admission {
     } catch (cause) {
       if (cause instanceof OncewardError) return cause.refusal
       if (!(cause instanceof FormatError)) {
+        ran ||= backlog.knowsRan(hash)
         return refuse('store_unavailable', { operation: hash, retryAfterMs: RETRY_AFTER_MS, ran, cause })
       }
       // A record that cannot be read may stand for an effect, so this is not a failure that a route may fail open on.

@@ -1,3 +1,4 @@
+import { SingleFlight } from '../background.js'
 import { FormatError, messageOf } from '../errors.js'
 
 /** A write that can be repeated. It resolves when nothing is left to do. */
@@ -12,6 +13,13 @@ interface Owed {
   readonly hash: string
   readonly write: Write
   readonly heldBytes: number
+  readonly ran: boolean
+}
+
+export interface Debt {
+  /** Whether the write records that the operation ran, or may have. */
+  readonly ran?: boolean | undefined
+  readonly heldBytes?: number | undefined
 }
 
 /** Writes that the store failed to take, tried again until it does. */
@@ -20,15 +28,15 @@ export class Backlog {
   readonly #byHash = new Map<string, Set<Owed>>()
   readonly #all = new Set<Owed>()
   #heldBytes = 0
-  #retrying: Promise<void> | undefined
+  readonly #retrying = new SingleFlight()
 
   constructor(warn: (message: string) => void) {
     this.#warn = warn
   }
 
-  add(hash: string, write: Write, heldBytes: number = 0): boolean {
+  add(hash: string, write: Write, { ran = false, heldBytes = 0 }: Debt = {}): boolean {
     if (this.#all.size >= MAX_WRITES || this.#heldBytes + heldBytes > MAX_HELD_BYTES) return false
-    const owed = { hash, write, heldBytes }
+    const owed = { hash, write, heldBytes, ran }
     this.#all.add(owed)
     this.#byHash.set(hash, (this.#byHash.get(hash) ?? new Set()).add(owed))
     this.#heldBytes += heldBytes
@@ -39,6 +47,11 @@ export class Backlog {
     return this.#all.size > 0 && this.#byHash.has(hash)
   }
 
+  /** Whether this process knows, though the store does not, that the operation has begun. */
+  knowsRan(hash: string): boolean {
+    return [...(this.#byHash.get(hash) ?? [])].some(({ ran }) => ran)
+  }
+
   /** Makes one operation's writes now, so that its retry does not overtake them. Rejects if the store still fails. */
   async settle(hash: string): Promise<void> {
     for (const owed of [...(this.#byHash.get(hash) ?? [])]) await this.#make(owed)
@@ -46,10 +59,7 @@ export class Backlog {
 
   /** One round, which ends at the first group of writes that all fail: the store is still down. Never rejects. */
   retry(): Promise<void> {
-    this.#retrying ??= this.#round().finally(() => {
-      this.#retrying = undefined
-    })
-    return this.#retrying
+    return this.#retrying.run(() => this.#round())
   }
 
   async #round(): Promise<void> {

@@ -42,7 +42,7 @@ export class Capture {
   #cancelPublish: Cancel | undefined
   #readOffset = 0
   #outcome: 'durable' | Error | undefined
-  #wake: (() => void) | undefined
+  readonly #waiting: (() => void)[] = []
 
   constructor(context: Context, lease: Lease, source: Stream) {
     this.#context = context
@@ -168,18 +168,10 @@ export class Capture {
   }
 
   #changed(): Promise<void> {
-    const earlier = this.#wake
-    return new Promise((resolve) => {
-      this.#wake = (): void => {
-        earlier?.()
-        resolve()
-      }
-    })
+    return new Promise((resolve) => this.#waiting.push(resolve))
   }
 
   #notify(): void {
-    const wake = this.#wake
-    this.#wake = undefined
-    wake?.()
+    while (this.#waiting.length > 0) this.#waiting.pop()?.()
   }
 }

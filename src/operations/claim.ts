@@ -125,11 +125,11 @@ export class Claim {
     return 'durable'
   }
 
-  async #settle(label: string, next: (binding: Binding) => OperationRecord): Promise<void> {
+  async #settle(label: 'released' | 'in-doubt', next: (binding: Binding) => OperationRecord): Promise<void> {
     const lease = this.#lease
     const write = (): Promise<unknown> => writeFenced(this.#context, lease, next, { label, clear: lease.hasChunks })
     lease.stop()
-    await write().catch(() => this.#context.backlog.add(lease.hash, write))
+    await write().catch(() => this.#context.backlog.add(lease.hash, write, { ran: label !== 'released' }))
     lease.end()
   }
 }

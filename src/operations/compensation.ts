@@ -30,7 +30,7 @@ export class Compensation {
     } catch (error) {
       warn(`The journal could not keep the answer of operation ${entry.hash}: ${messageOf(error)}`)
     }
-    backlog.add(entry.hash, () => this.#commit(entry), entry.completion.rest?.length)
+    backlog.add(entry.hash, () => this.#commit(entry), { ran: true, heldBytes: entry.completion.rest?.length })
     return false
   }
 
@@ -43,7 +43,7 @@ export class Compensation {
   #queue(journal: Journal, name: string): void {
     if (this.#queued.has(name)) return
     const hash = name.slice(0, name.indexOf('.'))
-    if (this.#context.backlog.add(hash, () => this.#replay(journal, name))) this.#queued.add(name)
+    if (this.#context.backlog.add(hash, () => this.#replay(journal, name), { ran: true })) this.#queued.add(name)
   }
 
   async #replay(journal: Journal, name: string): Promise<void> {

@@ -1,5 +1,5 @@
+import { Complaint, SingleFlight } from '../background.js'
 import { type Cancel, sleep } from '../clock.js'
-import { messageOf } from '../errors.js'
 import type { Records } from '../store/records.js'
 import { Admission, type AdmissionContext, type Admitted } from './admission.js'
 import type { Verdict } from './answer.js'
@@ -41,13 +41,14 @@ export class Engine {
   readonly segments: Segments
   readonly #context: AdmissionContext
   readonly #timers: Cancel[]
-  #sweeping: Promise<void> | undefined
-  #sweepProblem: string | undefined
+  readonly #sweeping = new SingleFlight()
+  readonly #unswept: Complaint
 
   constructor(options: EngineOptions) {
     const { records, warn, archive, budget, leaseMs = DEFAULT_LEASE_MS } = options
     const { clock } = records
     this.records = records
+    this.#unswept = new Complaint(warn, 'Expired data could not be swept')
     this.namespace = options.namespace
     this.segments = new Segments(records, options.objects)
     const context: Context = {
@@ -74,7 +75,7 @@ export class Engine {
     }
     this.#timers = [
       clock.every(Math.min(MAX_TICK_MS, leaseMs / 6), () => this.#tick()),
-      clock.every(SWEEP_MS, () => this.#startSweep()),
+      clock.every(SWEEP_MS, () => void this.#sweeping.run(() => this.#sweep())),
     ]
   }
 
@@ -124,7 +125,7 @@ export class Engine {
   async close(): Promise<void> {
     for (const cancel of this.#timers) cancel()
     this.#context.watcher.close()
-    await Promise.all([this.#sweeping, this.#context.backlog.retry()])
+    await Promise.all([this.#sweeping.current, this.#context.backlog.retry()])
   }
 
   async #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
@@ -148,24 +149,15 @@ export class Engine {
     void backlog.retry()
   }
 
-  #startSweep(): void {
-    this.#sweeping ??= this.#sweep().finally(() => {
-      this.#sweeping = undefined
-    })
-  }
-
   async #sweep(): Promise<void> {
-    const { watcher, warn } = this.#context
+    const { watcher } = this.#context
     try {
       await this.recover()
       while (!watcher.closed && (await this.records.store.sweep()));
       while (!watcher.closed && (await this.segments.sweep()));
-      this.#sweepProblem = undefined
+      this.#unswept.withdraw()
     } catch (error) {
-      // One warning for as long as it goes on failing in the same way.
-      const problem = messageOf(error)
-      if (problem !== this.#sweepProblem && !watcher.closed) warn(`Expired data could not be swept: ${problem}`)
-      this.#sweepProblem = problem
+      if (!watcher.closed) this.#unswept.raise(error)
     }
   }
 }

@@ -1,15 +1,15 @@
 import { hash } from 'node:crypto'
-import { readdir, readFile, rename, rm, stat } from 'node:fs/promises'
+import { readFile, rename, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
 import { FormatError } from '../errors.js'
-import { unlessMissing, writeDurably } from '../files.js'
+import { listDurable, unlessMissing, writeDurably } from '../files.js'
 import { Format } from '../store/format.js'
 import type { Completion } from './commit.js'
 import type { Binding } from './record.js'
 
 /** Only calls that were under way when the store failed come here, so an outage of any length fits. */
-export const MAX_JOURNAL_BYTES = 1024 ** 3
+const MAX_JOURNAL_BYTES = 1024 ** 3
 const SUFFIX = '.envelope'
 
 export interface Entry {
@@ -60,7 +60,7 @@ export class Journal {
 
   /** The names of all entries, other processes' too. Each starts with its operation's hash and a dot. */
   async list(): Promise<string[]> {
-    const names = (await readdir(this.folder).catch(unlessMissing)) ?? []
+    const names = await listDurable(this.folder)
     const entries = names.filter((name) => name.endsWith(SUFFIX))
     for (const name of entries) {
       if (this.#sizes.has(name)) continue

@@ -6,8 +6,7 @@ import { isExpired, isLapsed } from './decide.js'
 import { OPERATION_PREFIX, operationHash, recordId, UNSETTLED_LIST } from './identity.js'
 import type { OperationRecord } from './record.js'
 
-export const LISTED_STATES = ['running', 'completed', 'in-doubt', 'unreadable'] as const
-export type ListedState = (typeof LISTED_STATES)[number]
+export type ListedState = 'running' | 'completed' | 'in-doubt' | 'unreadable'
 
 /** An operation as people see it. It holds no key, no credential and no body. */
 export interface Summary {

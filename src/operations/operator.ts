@@ -17,6 +17,10 @@ export class OperatorError extends Error {
   override readonly name: string = 'OperatorError'
 }
 
+export function missingOperation(hash: string): OperatorError {
+  return new OperatorError(`There is no operation ${hash}. It may have expired.`)
+}
+
 export type Resolution =
   | { readonly outcome: 'not-run' }
   /** Without an answer, duplicates get `body_unavailable`. */
@@ -97,7 +101,7 @@ export class Operator {
     await this.#records.update(recordId(hash), (head: Head | undefined) => {
       const record = head && decodeRecord(head.value)
       if (!head || !record || record.state === 'released' || (isExpired(record, head.ageMs) && !this.#holdMs)) {
-        throw new OperatorError(`There is no operation ${hash}. It may have expired.`)
+        throw missingOperation(hash)
       }
       owner = record.binding.owner
       return changeTo(hash, head.stamp, step(record, head.ageMs), { clear: true, label, holdMs: this.#holdMs })

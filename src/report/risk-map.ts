@@ -27,14 +27,15 @@ export function riskMap(routes: readonly Route[]): RouteRisk[] {
     schema_version: route.terms.schemaVersion,
     on_store_down: route.failsOpen ? 'open' : 'closed',
     on_in_doubt: route.terms.onInDoubt,
-    warnings: route.risk && !HARMLESS.test(route.risk) ? warningsFor(route) : [],
+    warnings: hazardsOf(route).map(({ problem, setting }) => `${problem}: set ${setting}`),
   }))
 }
 
-function warningsFor({ requiresKey, failsOpen, webhook }: Route): string[] {
-  return [
-    // A provider names every event itself.
-    ...(requiresKey || webhook ? [] : ['is risky and does not require a key: set requires_idempotency: true']),
-    ...(failsOpen ? ['is risky and runs unprotected while the store is down: set on_store_down: closed'] : []),
-  ]
+/** The ways in which a risky route can run an operation twice. */
+export function hazardsOf({ risk, requiresKey, failsOpen, webhook }: Route): { problem: string; setting: string }[] {
+  if (!risk || HARMLESS.test(risk)) return []
+  const keyless = { problem: 'is risky and does not require a key', setting: 'requires_idempotency: true' }
+  const open = { problem: 'is risky and runs unprotected while the store is down', setting: 'on_store_down: closed' }
+  // A provider names every event itself.
+  return [...(requiresKey || webhook ? [] : [keyless]), ...(failsOpen ? [open] : [])]
 }

@@ -7,6 +7,8 @@
 
 /** Ids, part names and list names are visible ASCII, and at most this long. */
 export const MAX_NAME_LENGTH = 200
+/** Sorts after every character of a name, and so ends the range of a prefix. */
+export const AFTER_NAMES = '\x7f'
 /** Every stamp is this many visible ASCII characters. */
 export const STAMP_LENGTH = 16
 /** The head and the parts of one change, or of one read. It fits etcd's 1.5 MiB request. */

@@ -6,21 +6,6 @@ import { ConfigError, messageOf } from '../errors.js'
 
 const TLS_FILES = ['ca', 'cert', 'key']
 export const TLS_SETTINGS: readonly string[] = [...TLS_FILES, 'servername']
-const ADDRESS = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i
-
-export interface Address {
-  readonly host: string
-  readonly port: number
-}
-
-export function parseAddress(text: string, defaultPort: number): Address | undefined {
-  const [, ipv6, host = ipv6, port = defaultPort] = ADDRESS.exec(text.trim()) ?? []
-  return host && Number(port) >= 1 && Number(port) <= 65_535 ? { host, port: Number(port) } : undefined
-}
-
-export function formatAddress({ host, port }: Address): string {
-  return `${host.includes(':') ? `[${host}]` : host}:${port}`
-}
 
 export function percentDecode(server: string, text: string | undefined): string | undefined {
   try {
@@ -30,7 +15,7 @@ export function percentDecode(server: string, text: string | undefined): string 
   }
 }
 
-export function parseSettings(server: string, query: string, known: readonly string[]): Map<string, string> {
+export function parseQuery(server: string, query: string, known: readonly string[]): Map<string, string> {
   // A + is itself here, not a space: passwords and paths have them.
   const settings = new Map(new URLSearchParams(query.replaceAll('+', '%2B')))
   const unknown = [...settings.keys()].find((name) => !known.includes(name))

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto'
 import { type FileHandle, mkdir, open } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
+import { SingleFlight } from '../background.js'
 import { resolvePath } from '../config/load.js'
 import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
@@ -52,7 +53,7 @@ export class AuditStream {
   readonly #timer = setInterval(() => this.#flush(), WRITE_EVERY_MS).unref()
   readonly #lines: string[] = []
   #dropped = 0
-  #writing: Promise<void> | undefined
+  readonly #writing = new SingleFlight()
 
   private constructor(path: string, warn: (message: string) => void) {
     this.#path = path
@@ -71,17 +72,12 @@ export class AuditStream {
 
   async close(): Promise<void> {
     clearInterval(this.#timer)
-    await this.#writing
+    await this.#writing.current
     await this.#flush()
   }
 
   #flush(): Promise<void> {
-    this.#writing ??= this.#writeOut()
-      .catch((error: unknown) => this.#warn(messageOf(error)))
-      .finally(() => {
-        this.#writing = undefined
-      })
-    return this.#writing
+    return this.#writing.run(() => this.#writeOut().catch((error: unknown) => this.#warn(messageOf(error))))
   }
 
   async #writeOut(): Promise<void> {

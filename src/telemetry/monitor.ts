@@ -1,3 +1,4 @@
+import { SingleFlight } from '../background.js'
 import type { Cancel } from '../clock.js'
 import type { Config } from '../config/schema.js'
 import { DEFAULT_TENANT } from '../http/callers.js'
@@ -34,7 +35,7 @@ export class Monitor {
   readonly #cancel: Cancel
   readonly #newKeys: { readonly at: number; readonly count: number }[] = []
   #restUntil = 0
-  #scraping: Promise<Levels> | undefined
+  readonly #scraping = new SingleFlight<Levels>()
 
   constructor({ telemetry, tenants }: Config, routes: readonly string[], records: Records, source: Source, log: Log) {
     this.#records = records
@@ -47,10 +48,8 @@ export class Monitor {
   /** Prometheus's text, with everything that was counted before the call. */
   async scrape(): Promise<string> {
     // The endpoint is open, so any number of scrapes at once put one question to the store.
-    this.#scraping ??= storeLevels(this.#records).finally(() => {
-      this.#scraping = undefined
-    })
-    const [stored, own, { expose }] = await Promise.all([this.#scraping, this.#gather(), import('./exposition.js')])
+    const scraped = this.#scraping.run(() => storeLevels(this.#records))
+    const [stored, own, { expose }] = await Promise.all([scraped, this.#gather(), import('./exposition.js')])
     const levels: Levels = {
       ...stored,
       ...own,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { unlessUnreadable } from '../errors.js'
 import { listed } from '../inbox/attention.js'
-import { EVENT, eventPart } from '../inbox/parts.js'
-import { unlessUnreadable } from '../inbox/planner.js'
+import { eventPart, openEvent } from '../inbox/parts.js'
 import { WORK_LIST } from '../inbox/session.js'
 import { Sessions } from '../inbox/sessions.js'
 import { UNSETTLED_LIST } from '../operations/identity.js'
@@ -51,5 +51,5 @@ async function read(records: Records): Promise<Levels> {
 async function waitMs(sessions: Sessions, id: string): Promise<number> {
   const first = (await sessions.read(id))?.session.firstEvent
   const part = first && (await sessions.read(id, [eventPart(first)]))?.parts[0]
-  return part ? sessions.records.clock.now() - EVENT.decode(part).fields.receivedAt : 0
+  return part ? sessions.records.clock.now() - openEvent(part).receivedAt : 0
 }

@@ -1,3 +1,4 @@
+import { SingleFlight } from '../background.js'
 import type { Records } from '../store/records.js'
 import { newStamp } from '../store/stamp.js'
 import { type Deposit, decodeLedger, type Lot, ledgerEdit, ledgerId, mergeLots, roomAt, withDeposit } from './ledger.js'
@@ -19,7 +20,7 @@ export class Account {
   readonly #unsent = new Map<number, number>()
   /** Never less than the use, so that the lots are gone through only near the quota. */
   #mostBytes = 0
-  #syncing: Promise<void> | undefined
+  readonly #syncing = new SingleFlight()
 
   constructor(records: Records, tenant: string, quotaBytes: number = Number.POSITIVE_INFINITY) {
     this.#records = records
@@ -39,10 +40,7 @@ export class Account {
 
   /** Tells the store what was stored here, and learns what was stored elsewhere. */
   sync(): Promise<void> {
-    this.#syncing ??= this.#exchange().finally(() => {
-      this.#syncing = undefined
-    })
-    return this.#syncing
+    return this.#syncing.run(() => this.#exchange())
   }
 
   async #exchange(): Promise<void> {

@@ -5,7 +5,7 @@ import { messageOf, type Refusal, refuse } from '../errors.js'
 import { type Caller, callerNamed, type Identify, identifyByHeaders } from '../http/callers.js'
 import type { Inbound } from '../http/exchange.js'
 import { endToEnd, headerOf, without } from '../http/headers.js'
-import { plainAddress, type TrustedProxies } from '../http/peers.js'
+import { forwardedFor, type TrustedProxies } from '../http/peers.js'
 
 const MAX_CONNECTIONS = 256
 const MAX_WAITING = 10_000
@@ -95,14 +95,12 @@ class ForwardAuth {
     const isSent = (name: string): boolean =>
       !NOT_SENT.test(name) && (trusted || !(FORWARDING.test(name) || this.#names.includes(name)))
     const sent: IncomingHttpHeaders = Object.fromEntries(Object.entries(headers).filter(([name]) => isSent(name)))
-    const earlier = headerOf(sent, 'x-forwarded-for')
-    const client = plainAddress(peer ?? 'unknown')
     // Added after the hop-by-hop ones have gone, so that a client cannot remove one by naming it in `Connection`.
     const added = {
       'x-forwarded-method': method,
       'x-forwarded-uri': url,
       'x-forwarded-host': headerOf(sent, 'x-forwarded-host') ?? headers.host ?? '',
-      'x-forwarded-for': earlier ? `${earlier}, ${client}` : client,
+      'x-forwarded-for': forwardedFor(headerOf(sent, 'x-forwarded-for'), peer),
     }
     return [...without(endToEnd(sent), ...Object.keys(added)), ...Object.entries(added).flat()]
   }

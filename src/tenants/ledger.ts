@@ -3,8 +3,6 @@ import type { Head } from '../store/contract.js'
 import { Format } from '../store/format.js'
 import type { Edit } from '../store/records.js'
 
-/** The due list that holds every ledger, so that they can be found without a scan of the store. */
-export const LEDGER_LIST = 'ledgers'
 /** The ledger of all tenants together. No tenant has an empty name. */
 export const EVERYONE = ''
 /** A deposit is repeated within a second or two, and each process makes about one a second. */
@@ -74,5 +72,5 @@ export function withDeposit(ledger: Ledger, { id, lots }: Deposit, now: number):
 
 export function ledgerEdit(ledger: Ledger, now: number): Edit {
   const ttlMs = Math.max(1, Math.ceil((ledger.lots.at(-1)?.[0] ?? 0) - now))
-  return { value: FORMAT.encode(ledger), ttlMs, list: LEDGER_LIST, dueInMs: 0 }
+  return { value: FORMAT.encode(ledger), ttlMs }
 }

@@ -1,6 +1,7 @@
+import { Complaint, SingleFlight } from '../background.js'
 import type { Cancel } from '../clock.js'
 import type { TenantSettings } from '../config/fleet.js'
-import { messageOf, type Refusal, refuse } from '../errors.js'
+import { type Refusal, refuse } from '../errors.js'
 import type { Records } from '../store/records.js'
 import { Account } from './account.js'
 import { EVERYONE, lotExpiry } from './ledger.js'
@@ -19,24 +20,19 @@ const MAX_ACCOUNTS = 200_000
 export class Quotas {
   readonly #records: Records
   readonly #settings: TenantSettings
-  readonly #warn: (message: string) => void
+  readonly #stale: Complaint
   readonly #everyone: Account
   /** In the order of their turns. */
   readonly #accounts = new Map<string, Account>()
   readonly #cancel: Cancel
-  #ticking: Promise<void> | undefined
-  #failing = false
+  readonly #ticking = new SingleFlight()
 
   constructor(records: Records, settings: TenantSettings, warn: (message: string) => void) {
     this.#records = records
     this.#settings = settings
-    this.#warn = warn
+    this.#stale = new Complaint(warn, 'Storage quotas are not up to date')
     this.#everyone = new Account(records, EVERYONE, settings.global_quota?.bytes)
-    this.#cancel = records.clock.every(TICK_MS, () => {
-      this.#ticking ??= this.#sync(this.#due()).finally(() => {
-        this.#ticking = undefined
-      })
-    })
+    this.#cancel = records.clock.every(TICK_MS, () => void this.#ticking.run(() => this.#sync(this.#due())))
   }
 
   exhausted(tenant: string): boolean {
@@ -63,9 +59,9 @@ export class Quotas {
   /** Tells the store of what it has not heard yet. */
   async close(): Promise<void> {
     this.#cancel()
-    await this.#ticking
+    await this.#ticking.current
     const owing = [this.#everyone, ...this.#accounts.values()].filter((account) => account.owes)
-    for (let at = 0; at < owing.length && (at === 0 || !this.#failing); at += MAX_SYNCS_PER_TICK) {
+    for (let at = 0; at < owing.length && (at === 0 || !this.#stale.standing); at += MAX_SYNCS_PER_TICK) {
       await this.#sync(owing.slice(at, at + MAX_SYNCS_PER_TICK))
     }
   }
@@ -111,7 +107,7 @@ export class Quotas {
     if (accounts.length === 0) return
     const results = await Promise.allSettled(accounts.map((account) => account.sync()))
     const failure = results.find((result) => result.status === 'rejected')
-    if (failure && !this.#failing) this.#warn(`Storage quotas are not up to date: ${messageOf(failure.reason)}`)
-    this.#failing = failure !== undefined
+    if (failure) this.#stale.raise(failure.reason)
+    else this.#stale.withdraw()
   }
 }

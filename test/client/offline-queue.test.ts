@@ -71,9 +71,11 @@ describe('in files', () => {
     )
     let authorization = 'stale'
     const queue = queueIn(folder, { headers: () => ({ authorization }) })
-    await expect(queue.enqueue(url + path, { ...post(''), headers: { authorization } })).rejects.toThrow(
-      'headers option',
-    )
+    for (const name of ['authorization', 'cookie', 'private-token', 'x-jwt', 'ocp-apim-subscription-key']) {
+      await expect(queue.enqueue(url + path, { ...post(''), headers: { [name]: 'a' } })).rejects.toThrow(
+        'headers option',
+      )
+    }
     const queued = [await queue.enqueue(url + path, post('0')), await queue.enqueue(url + path, post('1'))]
     expect((await queue.flush()).stoppedBy).toMatchObject({ status: 401 })
     authorization = 'new'

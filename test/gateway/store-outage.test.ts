@@ -35,9 +35,14 @@ describe.skipIf(!redisBinary).concurrent('when Redis fails', () => {
   }
 
   /** Does `fault` between the claim and the completion. */
-  const during = async (url: string, fault: () => Promise<unknown>, answer = (response) => answerOnce(response)) => {
+  const during = async (
+    url: string,
+    fault: () => Promise<unknown>,
+    answer = (response) => answerOnce(response),
+    under?: string,
+  ) => {
     const [finish, key] = [gate(), newKey()]
-    const path = upstream.path((response) => finish.opened.then(() => answer(response)))
+    const path = upstream.path((response) => finish.opened.then(() => answer(response)), under)
     const first = send(url, path, { key })
     await upstream.reached(path)
     await fault()
@@ -67,6 +72,13 @@ describe.skipIf(!redisBinary).concurrent('when Redis fails', () => {
     await redis.restart()
     await ready(gateway.url)
     expect([(await send(gateway.url, closed, { key })).status, upstream.effects(closed)]).toEqual([200, 1])
+  })
+
+  it('does not fail open for an operation whose answer is in its journal', async () => {
+    const { redis, gateway } = await deployment()
+    const { path, key, first } = await during(gateway.url, redis.kill, undefined, '/open')
+    const retry = await send(gateway.url, path, { key })
+    expect([first.status, retry.code, upstream.effects(path)]).toEqual([200, 'store_unavailable', 1])
   })
 
   it('frees a claim whose reply was lost', async () => {

@@ -1,4 +1,4 @@
-import { cpSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
@@ -117,4 +117,11 @@ describe('format 1', () => {
       await expect(journal.load(name)).rejects.toThrow(at === 0 ? /format version 3/ : /damaged/)
     }
   })
+})
+
+it('removes from the journal the draft that a crash has left, and not one that is being written', async () => {
+  const journal = new Journal(scratchDir())
+  for (const name of ['old.envelope.1.tmp', 'new.envelope.2.tmp']) writeFileSync(join(journal.folder, name), 'half')
+  utimesSync(join(journal.folder, 'old.envelope.1.tmp'), 0, Date.now() / 1000 - 3600)
+  expect([await journal.list(), readdirSync(journal.folder)]).toEqual([[], ['new.envelope.2.tmp']])
 })

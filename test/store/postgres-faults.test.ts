@@ -97,7 +97,10 @@ describe.skipIf(!postgresBinary)('Postgres', () => {
     test('reads format 1, and refuses a newer one by name', async () => {
       const url = await server.createDatabase()
       await sql(url, readFileSync(new URL('../fixtures/postgres/format-1.sql', import.meta.url), 'utf8'))
-      await expectFixtureRecords(await open(url))
+      const upgraded = await open(url)
+      await expectFixtureRecords(upgraded)
+      await apply(upgraded, after(await apply(upgraded, change('new', { put: parts({ x: '1' }) }))))
+      expect(await sql(url, 'table onceward.format')).toEqual([{ version: 2 }])
       await sql(url, 'update onceward.format set version = 99')
       const error = await failureOf(url)
       expect(error).toBeInstanceOf(FormatError)

@@ -5,8 +5,8 @@ import { MemoryStore } from '../../src/store/memory/store.js'
 import { Records } from '../../src/store/records.js'
 import { draw } from '../../src/tenants/bucket.js'
 import { TenantBudget } from '../../src/tenants/budget.js'
-import { lotExpiry, mergeLots, roomAt, usedBytes } from '../../src/tenants/ledger.js'
-import { readTenantUsage, readUsage } from '../../src/tenants/usage.js'
+import { EVERYONE, lotExpiry, mergeLots, roomAt, usedBytes } from '../../src/tenants/ledger.js'
+import { readTenantUsage } from '../../src/tenants/usage.js'
 
 const START = 1_800_000_000_000
 const HOUR_MS = 3_600_000
@@ -81,7 +81,7 @@ test('bytes count once when a write to the ledger loses its reply', async () => 
   for (const budget of budgets) budget.observe(completed('acme', 1000))
   await vi.advanceTimersByTimeAsync(3000)
   expect(await readTenantUsage(records, settings, 'acme')).toMatchObject({ used_bytes: 2000, quota_bytes: 1e6 })
-  expect((await readUsage(records, settings)).used_bytes).toBe(2000)
+  expect((await readTenantUsage(records, settings, EVERYONE)).used_bytes).toBe(2000)
 })
 
 test('10,000 tenants cost the store a bounded number of calls a second, and none for a request', async () => {
@@ -95,9 +95,10 @@ test('10,000 tenants cost the store a bounded number of calls a second, and none
   await vi.advanceTimersByTimeAsync(5000)
   expect(calls() - before).toBeLessThanOrEqual(5 * 1000)
   await budget.close()
-  const usage = await readUsage(records, settings)
-  expect([usage.used_bytes, usage.tenants.length]).toEqual([1_000_000, 10_001])
-  expect(usage.tenants.at(-1)).toEqual({ tenant: 'idle', used_bytes: 0, quota_bytes: 1e6, rate: '5/s' })
+  const usage = (tenant) => readTenantUsage(records, settings, tenant)
+  const used = await Promise.all([EVERYONE, ...tenants].map(async (tenant) => (await usage(tenant)).used_bytes))
+  expect([...new Set(used)]).toEqual([1_000_000, 100])
+  expect(await usage('idle')).toEqual({ tenant: 'idle', used_bytes: 0, quota_bytes: 1e6, rate: '5/s' })
 })
 
 test('no run of draws takes more than the burst plus the rate', () => {

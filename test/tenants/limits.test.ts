@@ -1,7 +1,8 @@
 import { afterAll, describe, expect, test } from 'vitest'
 import { loadConfig } from '../../src/config/load.js'
 import { openRecords } from '../../src/deployment/runtime.js'
-import { readUsage } from '../../src/tenants/usage.js'
+import { EVERYONE } from '../../src/tenants/ledger.js'
+import { readTenantUsage } from '../../src/tenants/usage.js'
 import { noise } from '../objects/support.js'
 import { newKey, send } from '../support/client.js'
 import { startGateway } from '../support/gateway.js'
@@ -35,7 +36,7 @@ for (const { name, missing, start } of SHARED_STORES) {
         await Promise.all([records.store.close(), ...gateways.map((gateway) => gateway.stop())])
         await store.stop()
       })
-      return { gateways, store, usage: () => readUsage(records, settings.tenants) }
+      return { gateways, store, usage: (tenant) => readTenantUsage(records, settings.tenants, tenant) }
     }
 
     test('a quota holds on every instance and after a restart, while replays go on', async ({ onTestFinished }) => {
@@ -59,7 +60,7 @@ for (const { name, missing, start } of SHARED_STORES) {
         expect((await as('acme', gateway, path, key)).body).toEqual(answers[0].body)
       }
       expect(upstream.effects(path)).toBe(3)
-      expect((await usage()).tenants).toMatchObject([{ tenant: 'acme', used_bytes: 3 * 10_536 }])
+      expect((await usage('acme')).used_bytes).toBe(3 * 10_536)
     })
 
     test('three instances share one rate, which replays do not use', async ({ onTestFinished }) => {
@@ -108,7 +109,7 @@ for (const { name, missing, start } of SHARED_STORES) {
       const { gateways, usage } = await fleet(2, { global_quota: '15KB' }, onTestFinished)
       const path = upstream.path(tenKilobytes, '/brief')
       await Promise.all([as('a', gateways[0], path), as('b', gateways[1], path)])
-      await until('the ledger to hold both', async () => (await usage()).used_bytes === 2 * 10_536)
+      await until('the ledger to hold both', async () => (await usage(EVERYONE)).used_bytes === 2 * 10_536)
       const refused = await until('a refusal', async () => (await as('c', gateways[0], path)).json().detail)
       expect(refused).toMatch(/^The global storage quota/)
       await until('room', async () => (await as('c', gateways[0], path)).status === 200)

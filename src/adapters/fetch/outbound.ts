@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Outbound } from '../../http/exchange.js'
-import { pairsOf, withEarlier } from '../headers.js'
+import { pairsOf } from '../../http/headers.js'
+import { withEarlier } from '../headers.js'
 
 const BODILESS = new Set([204, 205, 304])
 /** @hono/node-server takes a failure of its first reads for the body's end. It reads them within one timer tick. */

@@ -3,10 +3,10 @@ import { buffer } from 'node:stream/consumers'
 import type { UnaryRequest, UnaryResponse } from '@connectrpc/connect'
 import type { Refusal } from '../../errors.js'
 import type { App, Outbound, Reply } from '../../http/exchange.js'
-import { STATUS_HEADER } from '../../http/headers.js'
+import { pairsOf, STATUS_HEADER } from '../../http/headers.js'
 import type { Whole } from '../../operations/answer.js'
 import type { Gate, Sourced } from '../gate.js'
-import { pairsOf, recordOf } from '../headers.js'
+import { recordOf } from '../headers.js'
 import { answerOf, comparable, failureOf, resultOf } from './messages.js'
 
 export type Next = (request: UnaryRequest) => Promise<UnaryResponse>
@@ -20,7 +20,7 @@ export class UnaryExchange implements Sourced<UnaryRequest>, Outbound, App {
   readonly source: UnaryRequest
   readonly #gate: Gate<UnaryRequest>
   readonly #next: Next
-  #result: (() => UnaryResponse | Promise<UnaryResponse>) | undefined
+  #verdict: Whole | { readonly kind: 'pass' } | { readonly kind: 'cut'; readonly error: unknown } | undefined
   #returned: UnaryResponse | undefined
   #thrown: unknown
 
@@ -40,8 +40,20 @@ export class UnaryExchange implements Sourced<UnaryRequest>, Outbound, App {
 
   /** The call's result, once the guard has answered or has let it pass. */
   async result(): Promise<UnaryResponse> {
-    if (!this.#result) throw new Error('The call has not been judged yet.')
-    return this.#result()
+    const verdict = this.#verdict
+    if (!verdict) throw new Error('The call has not been judged yet.')
+    if (verdict.kind === 'cut') throw verdict.error
+    if (verdict.kind === 'pass') {
+      const response = await this.#next(this.source)
+      response.header.set(STATUS_HEADER, 'unprotected')
+      return response
+    }
+    try {
+      return resultOf(this.source, verdict, this.#returned)
+    } catch (error) {
+      // Outer interceptors log what the handler threw. Connect does not send a cause to the client.
+      throw Object.assign(error as Error, { cause: this.#thrown })
+    }
   }
 
   // `Headers` has joined a repeated key with a comma and a space, and no key may hold a space.
@@ -57,31 +69,20 @@ export class UnaryExchange implements Sourced<UnaryRequest>, Outbound, App {
   onClose(): void {}
 
   send(status: number, headers: string[], body: Buffer): void {
-    this.#result = (): UnaryResponse => {
-      try {
-        return resultOf(this.source, { kind: 'whole', meta: { status, headers }, body }, this.#returned)
-      } catch (error) {
-        // Outer interceptors log what the handler threw. Connect does not send a cause to the client.
-        throw Object.assign(error as Error, { cause: this.#thrown })
-      }
-    }
+    this.#verdict = { kind: 'whole', meta: { status, headers }, body }
   }
 
   async stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
     await buffer(chunks).then(
       (body) => this.send(status, headers, body),
       (error: unknown) => {
-        this.#result = (): Promise<never> => Promise.reject(error)
+        this.#verdict = { kind: 'cut', error }
       },
     )
   }
 
   pass(): void {
-    this.#result = async (): Promise<UnaryResponse> => {
-      const response = await this.#next(this.source)
-      response.header.set(STATUS_HEADER, 'unprotected')
-      return response
-    }
+    this.#verdict = { kind: 'pass' }
   }
 
   call(_: Buffer, added: readonly string[]): Promise<Reply> {

@@ -2,10 +2,10 @@ import { create, type DescMessage, fromBinary, type Message, toBinary } from '@b
 import { isReflectList, isReflectMap, isReflectMessage, reflect } from '@bufbuild/protobuf/reflect'
 import { Code, ConnectError, type UnaryRequest, type UnaryResponse } from '@connectrpc/connect'
 import { checkFormat, type ErrorCode } from '../../errors.js'
-import { endToEnd, headerIn } from '../../http/headers.js'
+import { endToEnd, headerIn, pairsOf } from '../../http/headers.js'
 import { fingerprintOf } from '../../library/input.js'
 import type { Whole } from '../../operations/answer.js'
-import { pairsOf, recordOf } from '../headers.js'
+import { recordOf } from '../headers.js'
 import { CODE_HEADER, GRPC_STATUSES, HTTP_STATUSES } from './statuses.js'
 
 const FORMAT_VERSION = 1

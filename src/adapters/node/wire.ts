@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events'
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http'
-import { endToEnd } from '../../http/headers.js'
-import { pairsOf, withEarlier } from '../headers.js'
+import { endToEnd, pairsOf } from '../../http/headers.js'
+import { withEarlier } from '../headers.js'
 
 type Writers = Pick<ServerResponse, 'writeHead' | 'flushHeaders' | 'write' | 'end' | 'destroy'>
 

@@ -14,7 +14,7 @@ export const NO_SPACE_REMEDY =
   'Run etcdctl compact, etcdctl defrag --cluster and etcdctl alarm disarm, or raise --quota-backend-bytes.'
 
 /** A refusal that etcd itself sent. */
-export class EtcdError extends Error {
+class EtcdError extends Error {
   override readonly name: string = 'EtcdError'
   readonly status: number
 

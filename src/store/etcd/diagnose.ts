@@ -1,5 +1,6 @@
 import { formatSize } from '../../units.js'
 import type { Finding } from '../contract.js'
+import type { Verdict } from '../finding.js'
 import { type EtcdClient, NO_SPACE_REMEDY, STATUS, statusOf } from './client.js'
 import { AUTO_COMPACTION_REMEDY, type MemberStatus } from './history.js'
 
@@ -7,8 +8,6 @@ const MIB = 1024 * 1024
 /** Releases before 3.6 do not report their quota. */
 const DEFAULT_QUOTA_BYTES = 2048 * MIB
 const WARN_SHARE = 0.75
-
-type Verdict = Omit<Finding, 'check'>
 
 export function diagnoseEtcd(client: EtcdClient): Promise<Finding[]> {
   return Promise.all(

@@ -1,9 +1,9 @@
+import { AFTER_NAMES } from '../contract.js'
+
 /** etcd's key-value messages as its JSON gateway spells them: bytes in base64, 64-bit numbers as text. */
 
 /** etcd's default for the comparisons, and for the operations on each branch, of one transaction. */
 export const MAX_TXN_OPERATIONS = 128
-/** Sorts after every visible ASCII character. */
-const AFTER_ASCII = '\x7f'
 
 // A reply leaves out every field that is empty, zero or false.
 export interface KeyValue {
@@ -38,7 +38,7 @@ export function bytesOf(field: string | undefined): Buffer {
 
 /** The first key after all that start with `prefix`. */
 export function endOf(prefix: string): string {
-  return prefix + AFTER_ASCII
+  return prefix + AFTER_NAMES
 }
 
 export function get(key: string, keysOnly = false): object {

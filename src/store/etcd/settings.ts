@@ -1,7 +1,8 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls'
+import { formatAddress, parseAddress } from '../../address.js'
 import { ConfigError } from '../../errors.js'
 import { parseSize } from '../../units.js'
-import { formatAddress, parseAddress, parseSettings, percentDecode, TLS_SETTINGS, tlsOptions } from '../url.js'
+import { parseQuery, percentDecode, TLS_SETTINGS, tlsOptions } from '../url.js'
 
 const DEFAULT_PORT = 2379
 /** An eighth of etcd's default quota. A small cluster that is shared with others never gets there. */
@@ -25,7 +26,7 @@ export function etcdSettings(url: string): EtcdSettings {
     if (!address) throw new ConfigError(MALFORMED)
     return formatAddress(address)
   })
-  const settings = parseSettings('etcd', query, ['compact_above', ...(secure ? TLS_SETTINGS : [])])
+  const settings = parseQuery('etcd', query, ['compact_above', ...(secure ? TLS_SETTINGS : [])])
   const name = percentDecode('etcd', user)
   return {
     name: `etcd${secure}://${addresses.join(',')}`,

@@ -1,5 +1,6 @@
 import { formatDuration } from '../../units.js'
 import type { Finding } from '../contract.js'
+import type { Verdict } from '../finding.js'
 import type { Database } from './database.js'
 
 /** Sweeps run far more often than this wherever a gateway is up. */
@@ -34,8 +35,6 @@ export async function diagnosePostgres(database: Database, auditMs: number): Pro
     { check: 'audit', ...audit(facts, auditMs) },
   ]
 }
-
-type Verdict = Omit<Finding, 'check'>
 
 function persistence({ unsafe }: Facts): Verdict {
   if (unsafe.length === 0) return { level: 'ok', detail: 'every write is on disk before it is acknowledged' }

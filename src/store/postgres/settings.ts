@@ -1,6 +1,6 @@
 import { ConfigError } from '../../errors.js'
 import { parseDuration } from '../../units.js'
-import { parseSettings } from '../url.js'
+import { parseQuery } from '../url.js'
 
 const DEFAULT_AUDIT = '30d'
 /** A thousand years. A longer time counts as `forever`, so that no setting can overflow a timestamp. */
@@ -44,7 +44,7 @@ export function postgresSettings(url: string): PostgresSettings {
         'and with / ? # @ in the password percent-encoded',
     )
   }
-  const settings = parseSettings('Postgres', parsed.search, ['audit', ...DRIVER_PARAMETERS])
+  const settings = parseQuery('Postgres', parsed.search, ['audit', ...DRIVER_PARAMETERS])
   return {
     url,
     name: `postgres://${settings.get('host') ?? parsed.host}${parsed.pathname}`,

@@ -1,4 +1,5 @@
 import type { Batching, Change, Finding, Found, Read, Scanned, Store, StoreOptions, Swapped } from '../contract.js'
+import { AFTER_NAMES } from '../contract.js'
 import { swapInRounds } from '../rounds.js'
 import type { Database } from './database.js'
 import { diagnosePostgres } from './diagnose.js'
@@ -8,8 +9,6 @@ import { type SwapSettings, swapDistinct } from './swap.js'
 const SWEEP_ROWS = 2000
 const SCAN_ROWS = 1000
 const SCAN_BYTES = 4 * 1024 * 1024
-/** Sorts after every visible ASCII character. */
-const AFTER_ASCII = '\x7f'
 
 interface ReadRow {
   readonly wanted: number
@@ -73,7 +72,7 @@ export class PostgresStore implements Store {
     for (let from = first; ; ) {
       const rows = await this.#database.query<ScanRow>('select * from onceward.scan($1, $2, $3, $4)', [
         from,
-        first + AFTER_ASCII,
+        first + AFTER_NAMES,
         SCAN_ROWS,
         SCAN_BYTES,
       ])

@@ -1,9 +1,10 @@
 import { isIP } from 'node:net'
 import { Command, Redis, ReplyError } from 'ioredis'
+import { type Address, formatAddress } from '../../address.js'
 import { steadyClock } from '../../clock.js'
 import { ConfigError, messageOf } from '../../errors.js'
 import { Deadlines, type Timed } from '../deadlines.js'
-import { type Address, formatAddress, type Login } from './url.js'
+import type { Login } from './url.js'
 
 /** The server answered with an error. `code` is its first word. */
 export class Refused extends Error {

@@ -1,7 +1,8 @@
+import { type Address, formatAddress } from '../../address.js'
 import { ConfigError, messageOf } from '../../errors.js'
 import { Connection, Refused } from './connection.js'
 import type { KeyGroup } from './keys.js'
-import { type Address, formatAddress, type RedisSettings } from './url.js'
+import type { RedisSettings } from './url.js'
 
 export interface Located extends Address {
   /** What the cluster or Sentinel calls this server. It outlasts a restart. */

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { SingleFlight } from '../../background.js'
 import { messageOf } from '../../errors.js'
 import type { StoreOptions } from '../contract.js'
 import type { KeyGroup } from './keys.js'
@@ -18,7 +19,7 @@ export class Primary {
   readonly #options: StoreOptions
   #link: Link | undefined
   #newest: Link | undefined
-  #connecting: Promise<Link> | undefined
+  readonly #connecting = new SingleFlight<Link>()
   #refusal: unknown
   #inspecting = false
   #closed = false
@@ -42,10 +43,7 @@ export class Primary {
   }
 
   connect(): Promise<Link> {
-    this.#connecting ??= this.#open().finally(() => {
-      this.#connecting = undefined
-    })
-    return this.#connecting
+    return this.#connecting.run(() => this.#open())
   }
 
   /** Looks after the link, and tells the operator of each change in its health. Never rejects. */

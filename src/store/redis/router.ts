@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { formatAddress } from '../../address.js'
 import { ConfigError, FormatError } from '../../errors.js'
 import type { StoreOptions } from '../contract.js'
 import { Refused } from './connection.js'
@@ -6,7 +7,7 @@ import { type KeyGroup, keyGroups } from './keys.js'
 import type { Link } from './link.js'
 import { Locator } from './locate.js'
 import { Primary } from './primary.js'
-import { formatAddress, type RedisSettings } from './url.js'
+import type { RedisSettings } from './url.js'
 
 const INSPECT_EVERY_MS = 1000
 /** Primaries are looked up when something fails, and otherwise at every fifth inspection. */

@@ -1,16 +1,7 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls'
+import { type Address, formatAddress, parseAddress } from '../../address.js'
 import { ConfigError } from '../../errors.js'
-import {
-  type Address,
-  formatAddress,
-  parseAddress,
-  parseSettings,
-  percentDecode,
-  TLS_SETTINGS,
-  tlsOptions,
-} from '../url.js'
-
-export { type Address, formatAddress }
+import { parseQuery, percentDecode, TLS_SETTINGS, tlsOptions } from '../url.js'
 
 export interface Login {
   readonly username: string | undefined
@@ -65,7 +56,7 @@ export function parseRedisUrl(url: string): RedisSettings {
   if (service === undefined || segments.length > 0 || !/^\d{1,9}$/.test(db)) throw malformed
   if (topology === 'single' ? addresses.length > 1 : topology === 'cluster' && Number(db) > 0) throw malformed
 
-  const query = parseSettings('Redis', rest.join('?'), [
+  const query = parseQuery('Redis', rest.join('?'), [
     'replicas',
     'eviction',
     ...(secure ? TLS_SETTINGS : []),

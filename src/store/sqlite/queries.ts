@@ -1,10 +1,17 @@
 import type { Database, Statement } from 'better-sqlite3'
-import { APPLIED, type Change, type Found, type Head, type Read, type Scanned, type Swapped } from '../contract.js'
+import {
+  AFTER_NAMES,
+  APPLIED,
+  type Change,
+  type Found,
+  type Head,
+  type Read,
+  type Scanned,
+  type Swapped,
+} from '../contract.js'
 
 const SCAN_PAGE_RECORDS = 500
 const SCAN_PAGE_BYTES = 4 * 1024 * 1024
-/** It sorts after every visible ASCII character. */
-const AFTER_ALL = '\x7f'
 
 export type Row = [row: number, stamp: string, writtenAt: number, expiresAt: number, value: Buffer]
 
@@ -79,7 +86,7 @@ export class Queries {
     const records: Scanned[] = []
     let count = 0
     let bytes = 0
-    for (const [key, ...row] of this.#range.iterate(this.scope + from, this.scope + prefix + AFTER_ALL)) {
+    for (const [key, ...row] of this.#range.iterate(this.scope + from, this.scope + prefix + AFTER_NAMES)) {
       const id = key.slice(this.scope.length)
       if (count++ === SCAN_PAGE_RECORDS || bytes >= SCAN_PAGE_BYTES) return { records, next: id }
       bytes += row[4].length

@@ -1,3 +1,4 @@
+import { Complaint, SingleFlight } from '../../background.js'
 import { messageOf } from '../../errors.js'
 import type { Records } from '../../store/records.js'
 import type { Log } from '../log.js'
@@ -16,15 +17,19 @@ export class HistoryRecorder {
   readonly #writer: HistoryWriter
   readonly #evictions: EvictionWatch
   readonly #log: Log
-  #flushing: Promise<void> | undefined
+  readonly #flushing = new SingleFlight()
   #restUntil = 0
   #evictionsAt = 0
-  #failing = false
+  readonly #unwritten: Complaint
 
   constructor(records: Records, retentionMs: number, log: Log) {
     this.#writer = new HistoryWriter(records, retentionMs)
     this.#evictions = new EvictionWatch(records)
     this.#log = log
+    this.#unwritten = new Complaint(
+      (message) => log.warn(message),
+      'The history cannot be written, and its counts wait',
+    )
   }
 
   add(sample: Sample): void {
@@ -33,13 +38,11 @@ export class HistoryRecorder {
 
   tick(): void {
     if (performance.now() < this.#restUntil) return
-    this.#flushing ??= this.#flush().finally(() => {
-      this.#flushing = undefined
-    })
+    void this.#flushing.run(() => this.#flush())
   }
 
   async close(): Promise<void> {
-    await this.#flushing
+    await this.#flushing.current
     await this.#writer
       .flush()
       .catch((error: unknown) => this.#log.warn(`The last counts are missing from the history: ${messageOf(error)}`))
@@ -55,10 +58,9 @@ export class HistoryRecorder {
         const series = new Map([[seriesKey('idempo_store_evictions_total'), [evicted]]])
         if (evicted > 0) this.add({ series, usage: new Map(), conflicts: [] })
       }
-      this.#failing = false
+      this.#unwritten.withdraw()
     } catch (error) {
-      if (!this.#failing) this.#log.warn(`The history cannot be written, and its counts wait: ${messageOf(error)}`)
-      this.#failing = true
+      this.#unwritten.raise(error)
     }
     const end = performance.now()
     this.#restUntil = end + Math.min(MAX_REST_MS, (end - start) * REST_FACTOR)
