@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, it } from 'vitest'
 import { loadConfig } from '../../src/config/load.js'
@@ -6,19 +6,9 @@ import { settingPaths } from '../../src/config/schema.js'
 import { catalogueOf } from '../../src/deployment/routes.js'
 import { PROBLEMS } from '../../src/errors.js'
 import { startGateway } from '../support/gateway.js'
+import { blocksOf, PAGES, textOf } from '../support/manual.js'
 import { CLI, findBinary, freePort, ROOT, scratchDir, startProcess } from '../support/processes.js'
 import { startUpstream } from '../support/upstream.js'
-
-const PAGES = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)].filter(
-  (name) => name.endsWith('.md'),
-)
-const textOf = (page: string) => readFileSync(join(ROOT, page), 'utf8')
-const blocksOf = (language: string) =>
-  PAGES.flatMap((page) =>
-    [...textOf(page).matchAll(/^```(\w*)\n(.*?)^```/gms)]
-      .filter(([, tag]) => tag === language)
-      .map(([, , code]) => [page, code]),
-  )
 
 /** A project that has Onceward and its peers installed, and a state folder of its own. */
 function project() {
@@ -65,9 +55,9 @@ describe.concurrent('the manual', () => {
     expect(await startProcess(process.execPath, ['program.mjs'], where).exited).toMatchObject({ code: 0, stderr: '' })
   })
 
-  // The others need a server, a secret or an operation of the reader's own.
+  // Those for a store's own server are in operating.test.ts. The rest need root, or OpenClaw.
   const selfContained =
-    /^(onceward (keys list|sessions list|metrics|report|init|console)\b.*|curl http:\S+_onceward(.*\\\n)*.*)$/gm
+    /^(onceward (keys list|sessions list|metrics|report|init|console)\b.*|onceward sessions analyze(?!.*--path).*|curl http:\S+_onceward(.*\\\n)*.*)$/gm
   it.each(blocksOf('sh').flatMap(([, code]) => code.match(selfContained) ?? []))(
     'has a command that works: %s',
     async (line) => {
