@@ -21,7 +21,7 @@ export function orderBy<Item>(items: Item[], nameOf: NameOf<Item>): Item[] {
   let runStart = 0
   for (let at = 0; at < keys.length; at++) {
     const key = keys[at] as number
-    const place = key % PLACES
+    const place = key - Math.floor(key / PLACES) * PLACES
     ordered.push(items[place] as Item)
     if ((keys[at + 1] ?? Number.POSITIVE_INFINITY) < key - place + PLACES) continue
     if (at > runStart) for (const item of byName(ordered.splice(runStart), nameOf)) ordered.push(item)

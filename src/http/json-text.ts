@@ -7,6 +7,9 @@ export const MAX_JSON_DEPTH = 1000
 /** The text of a wider object is hashed piece by piece, or its millions of fragments would all stay alive. */
 const MAX_UNFOLDED_MEMBERS = 1000
 const FOLD_LENGTH = 16 * 1024
+/** Past this many, short members are kept as their places in the text. Reading them again costs less than keeping them. */
+const MAX_KEPT_MEMBERS = 16_000
+const MAX_REREAD_LENGTH = 256
 
 export class JsonTooDeepError extends Error {}
 class NotJsonError extends Error {}
@@ -79,28 +82,56 @@ class Reader {
     return this.#text.slice(start, this.#at)
   }
 
-  // Joined with `+`, which does not copy: `join` would copy the inner text again at every level.
+  // Joined with `+`, which does not copy: `join` would copy the inner text again at every level. A run of short items
+  // is copied once, when it has grown long, so that its fragments do not all stay alive.
   #array(depth: number): string {
     if (!this.#enter(CLOSE_ARRAY, depth)) return '[]'
-    let text = `[${this.#value(depth + 1)}`
-    while (this.#more(CLOSE_ARRAY)) text += `,${this.#value(depth + 1)}`
-    return `${text}]`
+    let text = ''
+    let run = ''
+    do {
+      const item = this.#value(depth + 1)
+      const separator = text || run ? ',' : '['
+      if (run.length + item.length < FOLD_LENGTH) run += separator + item
+      else {
+        text += item.length < FOLD_LENGTH ? [run, item].join(separator) : run + separator + item
+        run = ''
+      }
+    } while (this.#more(CLOSE_ARRAY))
+    return `${text}${run}]`
   }
 
   #object(depth: number): string {
     if (!this.#enter(CLOSE_OBJECT, depth)) return '{}'
-    const members: Member[] = []
-    do members.push({ name: this.#name(), value: this.#value(depth + 1) })
-    while (this.#more(CLOSE_OBJECT))
+    const members: (Member | number)[] = []
+    do {
+      const start = this.#at
+      const member = this.#member(depth)
+      members.push(members.length > MAX_KEPT_MEMBERS && this.#at - start <= MAX_REREAD_LENGTH ? start : member)
+    } while (this.#more(CLOSE_OBJECT))
+    const end = this.#at
     let text = ''
     let folded = ''
-    for (const { name, value } of orderBy(members, nameOf)) {
+    for (const member of orderBy(members, this.#nameOf)) {
+      const { name, value } = typeof member === 'number' ? this.#seek(member).#member(depth) : member
       text += `${text ? ',' : '{'}${name}:${value}`
       if (members.length <= MAX_UNFOLDED_MEMBERS || text.length < FOLD_LENGTH) continue
       folded += digest(text)
       text = ''
     }
+    this.#at = end
     return `${folded && `#${folded}`}${text}}`
+  }
+
+  #member(depth: number): Member {
+    return { name: this.#name(), value: this.#value(depth + 1) }
+  }
+
+  readonly #nameOf = (member: Member | number): string =>
+    typeof member === 'number' ? this.#seek(member).#name() : member.name
+
+  #seek(at: number): this {
+    this.#at = at
+    return this
   }
 
   #name(): string {
@@ -147,10 +178,6 @@ class Reader {
     while (code === 0x20 || code === 0x0a || code === 0x0d || code === 0x09) code = this.#text.charCodeAt(++this.#at)
     return code
   }
-}
-
-function nameOf({ name }: Member): string {
-  return name
 }
 
 function unlessMalformed(read: () => string | undefined): string | undefined {

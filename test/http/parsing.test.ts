@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { Catalogue } from '../../src/http/catalogue.js'
@@ -50,6 +51,24 @@ describe('canonical JSON', () => {
       [...members.with(9, '"k9":8'), '"k7":0'],
     ])
       expect(canonical(other)).not.toBe(usual)
+  })
+
+  it('gives long lists of short and long items the text that JSON.stringify does', () => {
+    const item = fc.oneof(
+      fc.nat(),
+      fc.nat(40_000).map((length) => 'x'.repeat(length)),
+      fc.nat(9000).map((count) => Array(count).fill(1)),
+    )
+    const holds = (list) => canonicalJson(JSON.stringify(list, null, 1)) === JSON.stringify(list)
+    fc.assert(fc.property(fc.array(item), holds), { seed: 1, numRuns: 50 })
+  })
+
+  it('gives a very wide object the text that stored fingerprints rest on', () => {
+    const valueAt = (at) => (at % 7 ? `{"b":[${at}], "a":"é"}` : `"${'x'.repeat(300)}"`)
+    const members = Array.from({ length: 20_000 }, (_, at) => `"\\u006b${at % 19_990}": ${valueAt(at)}`)
+    expect(hash('sha256', canonicalJson(`[{${members}},1]`))).toBe(
+      '69a8a9795b2c02e3385985153e6510fc9bf86f608689bf66c45e1f027d24ab05',
+    )
   })
 
   it('finds a value by its path', () => {
