@@ -37,9 +37,8 @@ export async function createOnceward(options: OpenOptions = {}): Promise<Oncewar
       if (!ticket) throw new OncewardError(refuse('draining', { detail: 'This Onceward is closed. Nothing was run.' }))
       try {
         const admitted = await engine.begin(attempt)
-        const { threw, value } = await (admitted.kind === 'claimed'
-          ? execute(admitted, work)
-          : replay(admitted, attempt.hash))
+        const outcome = admitted.kind === 'claimed' ? execute(admitted, work) : replay(admitted, attempt.hash)
+        const { threw, value } = outcome instanceof Promise ? await outcome : outcome
         if (threw) throw value
         return value as Value
       } finally {
@@ -87,16 +86,26 @@ async function execute(claim: Claim, work: (operation: Operation) => unknown): P
   throw new UnstorableValueError(unstorable, operation.hash, outcome.value)
 }
 
-async function replay(verdict: Verdict, operation: string): Promise<Outcome> {
+/** A small outcome comes at once, without a promise. */
+function replay(verdict: Verdict, operation: string): Outcome | Promise<Outcome> {
   if (verdict.kind === 'refused') throw new OncewardError(verdict)
   const { answer } = verdict
-  try {
-    const whole = answer.kind === 'whole' ? answer : { ...answer, kind: 'whole' as const, body: await readBody(answer) }
-    return outcomeOf(whole, operation)
-  } catch (cause) {
-    if (cause instanceof OncewardError) throw cause
-    if (!(cause instanceof FormatError)) throw new OncewardError(refuse('store_unavailable', { operation, cause }))
-    const detail = `${cause.message} The operation is not run again.`
-    throw new OncewardError(refuse('body_unavailable', { detail, operation, cause }))
+  if (answer.kind === 'stream') {
+    return readBody(answer).then(
+      (body) => replay({ kind: 'replay', answer: { kind: 'whole', meta: answer.meta, body } }, operation),
+      (cause: unknown) => Promise.reject(unreadable(cause, operation)),
+    )
   }
+  try {
+    return outcomeOf(answer, operation)
+  } catch (cause) {
+    throw unreadable(cause, operation)
+  }
+}
+
+function unreadable(cause: unknown, operation: string): OncewardError {
+  if (cause instanceof OncewardError) return cause
+  if (!(cause instanceof FormatError)) return new OncewardError(refuse('store_unavailable', { operation, cause }))
+  const detail = `${cause.message} The operation is not run again.`
+  return new OncewardError(refuse('body_unavailable', { detail, operation, cause }))
 }

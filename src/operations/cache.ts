@@ -5,6 +5,8 @@ import type { Completed } from './record.js'
 export const CACHE_TTL_MS = 1000
 const MAX_CACHE_BYTES = 64 * 1024 * 1024
 const ENTRY_OVERHEAD_BYTES = 1024
+/** An answer is kept when it is replayed twice within this time, and so is likely to be several times more. */
+const REPEAT_MS = CACHE_TTL_MS / 4
 const SEEN_SLOTS = 65_536
 
 export interface Cached {
@@ -59,7 +61,7 @@ export class ReplayCache {
     let bits = 0
     for (let at = 0; at < 8; at++) bits = (Math.imul(bits, 61) + hash.charCodeAt(at)) | 0
     const slot = (bits >>> 0) % SEEN_SLOTS
-    const mark = bits ^ (now / (2 * CACHE_TTL_MS))
+    const mark = bits ^ (now / REPEAT_MS)
     const seen = this.#seen[slot] === mark
     this.#seen[slot] = mark
     return seen

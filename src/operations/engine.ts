@@ -128,17 +128,18 @@ export class Engine {
     await Promise.all([this.#sweeping.current, this.#context.backlog.retry()])
   }
 
-  async #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
+  #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
     const start = performance.now()
     const admission = new Admission(this.#context, attempt, mayClaim)
-    const admitted = await admission.run()
     const { observe } = this.#context
-    if (admitted.kind === 'refused') observe({ kind: 'refused', attempt, refusal: admitted })
-    else {
-      const claimMs = (admission.heardAt ?? start) - start
-      observe({ kind: admitted.kind === 'claimed' ? 'claimed' : 'replayed', attempt, claimMs })
-    }
-    return admitted
+    return admission.run().then((admitted) => {
+      if (admitted.kind === 'refused') observe({ kind: 'refused', attempt, refusal: admitted })
+      else {
+        const claimMs = (admission.heardAt ?? start) - start
+        observe({ kind: admitted.kind === 'claimed' ? 'claimed' : 'replayed', attempt, claimMs })
+      }
+      return admitted
+    })
   }
 
   #tick(): void {

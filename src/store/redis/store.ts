@@ -10,7 +10,7 @@ import type { Router } from './router.js'
 /** Small batches let Node and Redis work at the same time. */
 const SINGLE_BATCHING: Batching = { flushAt: 32, maxCalls: 256, maxInFlight: 16 }
 /** A batch is split between the hash tags, so it has to be larger to be worth as much. */
-const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 4 }
+const CLUSTER_BATCHING: Batching = { flushAt: 128, maxCalls: 1024, maxInFlight: 2 }
 /** Lua passes at most 8,000 values to one command. */
 const MAX_ITEMS_PER_SCRIPT = 1024
 /** Keys that one SCAN looks at, and heads, which can be large, in one page. */
