@@ -21,9 +21,16 @@ export function findBinary(name: string, ...alsoIn: string[]) {
   return path
 }
 
-/** A port below the ephemeral range, so that no outgoing connection takes it before its server starts. */
+const PORTS_PER_WORKER = 2000
+const FIRST_PORT = 10_000 + (Number(process.env.VITEST_POOL_ID ?? 0) % 11) * PORTS_PER_WORKER
+let portsGiven = Math.floor(Math.random() * PORTS_PER_WORKER)
+
+/**
+ * A port that nothing takes before its server starts, or while it restarts: it is below the ephemeral range, and each
+ * test worker goes in order through a block of its own.
+ */
 export async function freePort(): Promise<number> {
-  const port = 10_000 + Math.floor(Math.random() * 22_000)
+  const port = FIRST_PORT + (portsGiven++ % PORTS_PER_WORKER)
   const server = createServer().listen(port, '127.0.0.1')
   try {
     await once(server, 'listening')
