@@ -82,8 +82,9 @@ async function drain(): Promise<void> {
   for (let request = queue[0]; request; request = queue[0]) {
     taken = 1
     const replies = await serve(request).catch((error: unknown) => Array<Reply>(taken).fill(explain(path, error)))
-    queue.splice(0, taken)
-    port.postMessage(replies)
+    // The buffers go back. This thread seldom collects, and tens of megabytes of them would gather here.
+    const spent = queue.splice(0, taken).flatMap((each) => (each.kind === 'swap' ? each.bytes : []))
+    port.postMessage({ replies, spent }, spent)
   }
 }
 

@@ -66,7 +66,7 @@ export class Writer {
     // The flags of the host program, such as its loaders, are not meant for this thread.
     const thread = new Worker(THREAD, { workerData: this.#setup, execArgv: [] })
     let failure: unknown = 'its writing thread has stopped'
-    thread.on('message', (replies: Reply[]): void => {
+    thread.on('message', ({ replies }: { replies: Reply[] }): void => {
       for (const reply of replies) this.#waiting.shift()?.(reply)
       if (this.#waiting.length === 0) thread.unref()
     })
