@@ -18,10 +18,7 @@ export default async function library() {
       await redis.command('FLUSHALL', 'SYNC')
       return runWorker('library.mjs', name, redis.url, 1, bytes, scratchDir())
     }
-    const results = await interleave(
-      Object.fromEntries(['onceward', ...PEERS].map((name) => [name, contender(name)])),
-      3,
-    )
+    const results = await interleave(Object.fromEntries(['onceward', ...PEERS].map((name) => [name, contender(name)])))
     for (const [field, [work, target]] of Object.entries(WORK)) {
       const [faster] = PEERS.toSorted((a, b) => median(results[b][field]) - median(results[a][field]))
       ratio(`${bytes} B, ${work}`, results.onceward[field], faster, results[faster][field], target)

@@ -33,7 +33,7 @@ export default async function stores() {
       replays: (await checkedWrk(upstream, gateway, await primed(gateway, 1000, { seconds: 1 }))).rate,
     })
   }
-  const results = await interleave(contenders, 3)
+  const results = await interleave(contenders)
   table(
     'Each store: requests a second',
     'Store',

@@ -6,6 +6,8 @@ import { Deadlines } from './deadlines.js'
 const MAX_QUEUED_CALLS = 100_000
 /** A batch is closed when it reaches this size, so that large answers do not hold up small ones for long. */
 const MAX_BATCH_BYTES = 4 * 1024 * 1024
+/** A store may answer with no I/O. A loop of lone calls to it lets timers run, and renew leases, this often. */
+const MAX_HURRY_MS = 10
 
 class Call<Item, Result> {
   resolve!: (result: Result) => void
@@ -49,6 +51,7 @@ export class Batcher<Item, Result> {
   readonly #inFlight: Deadlines<Batch<Item, Result>>
   #scheduled = false
   #lastSize = 0
+  #turnAt = 0
 
   constructor(options: BatcherOptions<Item, Result>) {
     this.#options = options
@@ -70,10 +73,15 @@ export class Batcher<Item, Result> {
 
   #schedule(): void {
     if (this.#scheduled || this.#queue.length === 0) return
+    const { clock } = this.#options
     this.#scheduled = true
     // While calls come one at a time, a turn of the event loop would bring no company.
-    if (this.#lastSize === 1 && this.#inFlight.size === 0) void Promise.resolve().then(this.#depart)
-    else this.#options.clock.soon(this.#depart)
+    const lone = this.#lastSize === 1 && this.#inFlight.size === 0
+    if (lone && Math.abs(clock.now() - this.#turnAt) < MAX_HURRY_MS) void Promise.resolve().then(this.#depart)
+    else {
+      this.#turnAt = clock.now()
+      clock.soon(this.#depart)
+    }
   }
 
   readonly #depart = (): void => {

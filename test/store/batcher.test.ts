@@ -136,6 +136,15 @@ describe('records', () => {
     expect(String((await records.read('n'))?.value)).toBe('20')
   })
 
+  test('a loop of lone calls to a store that answers at once lets timers run', async () => {
+    const store = Object.assign(new MemoryStore(), { batching: { flushAt: 32, maxCalls: 256, maxInFlight: 4 } })
+    const records = new Records(store)
+    const timer = vi.fn()
+    setTimeout(timer, 50)
+    for (let calls = 0; calls < 5_000_000 && timer.mock.calls.length === 0; calls++) await records.read('a')
+    expect(timer).toHaveBeenCalled()
+  })
+
   test('an update that declines, or meets an occupied part, writes nothing', async () => {
     const records = new Records(new MemoryStore())
     const { stamp } = await apply(records.store, change('a', { put: parts({ x: '1' }) }))
