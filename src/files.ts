@@ -3,7 +3,8 @@ import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promi
 import { homedir } from 'node:os'
 import { dirname, isAbsolute, join } from 'node:path'
 
-const DRAFT_SUFFIX = '.tmp'
+/** What `writeDurably` adds to a file's name until the file is whole. */
+const DRAFT_ENDING = /\.[0-9a-f-]{36}\.tmp$/
 /** No write takes this long. Were its draft removed all the same, the write would fail and lose nothing. */
 const DRAFT_LIFE_MS = 600_000
 
@@ -23,7 +24,7 @@ export function defaultStoreUrl(dataDir: string): string {
 export async function writeDurably(path: string, bytes: Buffer | string): Promise<void> {
   const folder = dirname(path)
   const firstMade = await mkdir(folder, { recursive: true, mode: 0o700 })
-  const draft = `${path}.${randomUUID()}${DRAFT_SUFFIX}`
+  const draft = `${path}.${randomUUID()}.tmp`
   try {
     await writeFile(draft, bytes, { mode: 0o600, flush: true })
     await rename(draft, path)
@@ -39,14 +40,18 @@ export async function writeDurably(path: string, bytes: Buffer | string): Promis
   }
 }
 
-/** The whole files in a folder of `writeDurably`, if there is one. It removes the drafts that a crash has left. */
-export async function listDurable(folder: string): Promise<string[]> {
+/**
+ * The files of `writeDurably` whose names end in `suffix`. It removes the drafts of such files that a crash has left,
+ * and nothing else, since the folder may hold a user's own files too.
+ */
+export async function listDurable(folder: string, suffix: string): Promise<string[]> {
   const names = (await readdir(folder).catch(unlessMissing)) ?? []
-  for (const name of names.filter((each) => each.endsWith(DRAFT_SUFFIX))) {
+  const drafts = names.filter((name) => DRAFT_ENDING.test(name) && name.replace(DRAFT_ENDING, '').endsWith(suffix))
+  for (const name of drafts) {
     const draft = await stat(join(folder, name)).catch(unlessMissing)
     if (draft && Date.now() - draft.mtimeMs > DRAFT_LIFE_MS) await rm(join(folder, name), { force: true })
   }
-  return names.filter((name) => !name.endsWith(DRAFT_SUFFIX))
+  return names.filter((name) => name.endsWith(suffix))
 }
 
 /** For `.catch`: a missing file is `undefined`, and any other failure stays one. */

@@ -13,8 +13,8 @@ export function fileStorage(path: string): QueueStorage {
     put: (id: string, bytes: Uint8Array): Promise<void> => writeDurably(fileOf(id), Buffer.from(bytes)),
     get: (id: string): ReturnType<QueueStorage['get']> => readFile(fileOf(id)).catch(unlessMissing),
     async ids(): Promise<string[]> {
-      const names = await listDurable(folder)
-      return names.filter((name) => name.endsWith(SUFFIX)).map((name) => name.slice(0, -SUFFIX.length))
+      const names = await listDurable(folder, SUFFIX)
+      return names.map((name) => name.slice(0, -SUFFIX.length))
     },
     // A removal that a power cut undoes costs one replay, so it is not synced.
     remove: async (id: string): Promise<boolean> => (await unlink(fileOf(id)).then(() => true, unlessMissing)) ?? false,

@@ -60,8 +60,7 @@ export class Journal {
 
   /** The names of all entries, other processes' too. Each starts with its operation's hash and a dot. */
   async list(): Promise<string[]> {
-    const names = await listDurable(this.folder)
-    const entries = names.filter((name) => name.endsWith(SUFFIX))
+    const entries = await listDurable(this.folder, SUFFIX)
     for (const name of entries) {
       if (this.#sizes.has(name)) continue
       this.#count(name, (await stat(join(this.folder, name)).catch(unlessMissing))?.size ?? 0)

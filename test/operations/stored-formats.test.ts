@@ -119,9 +119,11 @@ describe('format 1', () => {
   })
 })
 
-it('removes from the journal the draft that a crash has left, and not one that is being written', async () => {
+it('removes from the journal the draft that a crash has left, not one that is being written nor a foreign file', async () => {
   const journal = new Journal(scratchDir())
-  for (const name of ['old.envelope.1.tmp', 'new.envelope.2.tmp']) writeFileSync(join(journal.folder, name), 'half')
-  utimesSync(join(journal.folder, 'old.envelope.1.tmp'), 0, Date.now() / 1000 - 3600)
-  expect([await journal.list(), readdirSync(journal.folder)]).toEqual([[], ['new.envelope.2.tmp']])
+  const [left, underWay] = ['old', 'new'].map((name) => `${name}.envelope.${crypto.randomUUID()}.tmp`)
+  const foreign = ['notes.tmp', `report.pdf.${crypto.randomUUID()}.tmp`]
+  for (const name of [left, underWay, ...foreign]) writeFileSync(join(journal.folder, name), 'half')
+  for (const name of [left, ...foreign]) utimesSync(join(journal.folder, name), 0, Date.now() / 1000 - 3600)
+  expect([await journal.list(), readdirSync(journal.folder).sort()]).toEqual([[], [underWay, ...foreign]])
 })
