@@ -8,7 +8,7 @@ const MAX_BODY_BYTES = 20 * 1024 * 1024
 /** A server's default window. After it, a key whose answer was lost would run again. */
 const DEFAULT_MAX_AGE_MS = 48 * 3_600_000
 /** A server does not bind its callers to all of these, and they must not be stored either. */
-const ALSO_SECRET = /authorization|cookie|api-?key|secret|password/
+const ALSO_SECRET = /authorization|cookie|api-?key|(access|auth|session)-token|secret|password/
 
 export interface QueueOptions {
   readonly storage: QueueStorage

@@ -71,7 +71,14 @@ describe('in files', () => {
     )
     let authorization = 'stale'
     const queue = queueIn(folder, { headers: () => ({ authorization }) })
-    for (const name of ['authorization', 'cookie', 'private-token', 'x-jwt', 'ocp-apim-subscription-key']) {
+    for (const name of [
+      'authorization',
+      'cookie',
+      'private-token',
+      'x-jwt',
+      'ocp-apim-subscription-key',
+      'x-auth-token-v2',
+    ]) {
       await expect(queue.enqueue(url + path, { ...post(''), headers: { [name]: 'a' } })).rejects.toThrow(
         'headers option',
       )
