@@ -36,9 +36,9 @@ export class FetchInbound<Source> implements Sourced<Source> {
     const request = this.#request
     const declared = this.headers['content-length']
     if (Number(declared) > limitBytes) return tooLarge(limitBytes)
+    await convoy()
     const cached = request.bodyUsed ? this.#cached?.() : undefined
     if (request.bodyUsed && !cached) throw misordered('an earlier middleware has read them')
-    await convoy()
     try {
       const whole = cached ?? (declared === undefined ? undefined : request.arrayBuffer())
       // A copy is read, so that a body past the limit can still be passed on.
