@@ -37,8 +37,9 @@ export async function createOnceward(options: OpenOptions = {}): Promise<Oncewar
       if (!ticket) throw new OncewardError(refuse('draining', { detail: 'This Onceward is closed. Nothing was run.' }))
       try {
         const admitted = await engine.begin(attempt)
-        const outcome = admitted.kind === 'claimed' ? execute(admitted, work) : replay(admitted, attempt.hash)
-        const { threw, value } = outcome instanceof Promise ? await outcome : outcome
+        const { threw, value } = await (admitted.kind === 'claimed'
+          ? execute(admitted, work)
+          : replay(admitted, attempt.hash))
         if (threw) throw value
         return value as Value
       } finally {
@@ -86,26 +87,16 @@ async function execute(claim: Claim, work: (operation: Operation) => unknown): P
   throw new UnstorableValueError(unstorable, operation.hash, outcome.value)
 }
 
-/** A small outcome comes at once, without a promise. */
-function replay(verdict: Verdict, operation: string): Outcome | Promise<Outcome> {
+async function replay(verdict: Verdict, operation: string): Promise<Outcome> {
   if (verdict.kind === 'refused') throw new OncewardError(verdict)
   const { answer } = verdict
-  if (answer.kind === 'stream') {
-    return readBody(answer).then(
-      (body) => replay({ kind: 'replay', answer: { kind: 'whole', meta: answer.meta, body } }, operation),
-      (cause: unknown) => Promise.reject(unreadable(cause, operation)),
-    )
-  }
   try {
-    return outcomeOf(answer, operation)
+    const whole = answer.kind === 'whole' ? answer : { ...answer, kind: 'whole' as const, body: await readBody(answer) }
+    return outcomeOf(whole, operation)
   } catch (cause) {
-    throw unreadable(cause, operation)
+    if (cause instanceof OncewardError) throw cause
+    if (!(cause instanceof FormatError)) throw new OncewardError(refuse('store_unavailable', { operation, cause }))
+    const detail = `${cause.message} The operation is not run again.`
+    throw new OncewardError(refuse('body_unavailable', { detail, operation, cause }))
   }
-}
-
-function unreadable(cause: unknown, operation: string): OncewardError {
-  if (cause instanceof OncewardError) return cause
-  if (!(cause instanceof FormatError)) return new OncewardError(refuse('store_unavailable', { operation, cause }))
-  const detail = `${cause.message} The operation is not run again.`
-  return new OncewardError(refuse('body_unavailable', { detail, operation, cause }))
 }

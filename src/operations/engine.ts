@@ -128,18 +128,17 @@ export class Engine {
     await Promise.all([this.#sweeping.current, this.#context.backlog.retry()])
   }
 
-  #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
+  async #admit(attempt: Attempt, mayClaim: boolean): Promise<Admitted> {
     const start = performance.now()
     const admission = new Admission(this.#context, attempt, mayClaim)
+    const admitted = await admission.run()
     const { observe } = this.#context
-    return admission.run().then((admitted) => {
-      if (admitted.kind === 'refused') observe({ kind: 'refused', attempt, refusal: admitted })
-      else {
-        const claimMs = (admission.heardAt ?? start) - start
-        observe({ kind: admitted.kind === 'claimed' ? 'claimed' : 'replayed', attempt, claimMs })
-      }
-      return admitted
-    })
+    if (admitted.kind === 'refused') observe({ kind: 'refused', attempt, refusal: admitted })
+    else {
+      const claimMs = (admission.heardAt ?? start) - start
+      observe({ kind: admitted.kind === 'claimed' ? 'claimed' : 'replayed', attempt, claimMs })
+    }
+    return admitted
   }
 
   #tick(): void {

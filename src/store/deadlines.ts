@@ -5,8 +5,8 @@ export interface Timed {
 }
 
 /**
- * Calls under way, added in the order of their deadlines. One timer watches them all, since setting and clearing one
- * for each call costs a lone call more than its encoding does. It does not keep the process alive.
+ * Calls under way, added in the order of their deadlines. One timer watches them all, so that a call need not set
+ * and clear its own. It does not keep the process alive.
  */
 export class Deadlines<Call extends Timed> {
   readonly #clock: Clock

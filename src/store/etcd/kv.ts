@@ -1,6 +1,6 @@
-import { AFTER_NAMES } from '../contract.js'
+// etcd's key-value messages as its JSON gateway spells them: bytes in base64, 64-bit numbers as text.
 
-/** etcd's key-value messages as its JSON gateway spells them: bytes in base64, 64-bit numbers as text. */
+import { AFTER_NAMES } from '../contract.js'
 
 /** etcd's default for the comparisons, and for the operations on each branch, of one transaction. */
 export const MAX_TXN_OPERATIONS = 128

@@ -1,5 +1,15 @@
-import type { Batching, Change, Finding, Found, Read, Scanned, Store, StoreOptions, Swapped } from '../contract.js'
-import { AFTER_NAMES } from '../contract.js'
+import {
+  AFTER_NAMES,
+  type Batching,
+  type Change,
+  type Finding,
+  type Found,
+  type Read,
+  type Scanned,
+  type Store,
+  type StoreOptions,
+  type Swapped,
+} from '../contract.js'
 import { swapInRounds } from '../rounds.js'
 import type { Database } from './database.js'
 import { diagnosePostgres } from './diagnose.js'

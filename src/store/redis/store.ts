@@ -123,12 +123,17 @@ export class RedisStore implements Store {
     return Promise.all(calls).then(() => results)
   }
 
-  #run<Item, Result>(group: KeyGroup, items: readonly Item[], job: Job<Item, Result>): Promise<(Result | Error)[]> {
-    if (items.length === 0) return Promise.resolve([])
-    if (items.length <= MAX_ITEMS_PER_SCRIPT) return this.#router.on(group, (link) => job(link, group, items))
-    return this.#run(group, items.slice(0, MAX_ITEMS_PER_SCRIPT), job).then(async (first) =>
-      first.concat(await this.#run(group, items.slice(MAX_ITEMS_PER_SCRIPT), job)),
-    )
+  async #run<Item, Result>(
+    group: KeyGroup,
+    items: readonly Item[],
+    job: Job<Item, Result>,
+  ): Promise<(Result | Error)[]> {
+    const results: (Result | Error)[] = []
+    for (let start = 0; start < items.length; start += MAX_ITEMS_PER_SCRIPT) {
+      const some = items.slice(start, start + MAX_ITEMS_PER_SCRIPT)
+      results.push(...(await this.#router.on(group, (link) => job(link, group, some))))
+    }
+    return results
   }
 }
 
