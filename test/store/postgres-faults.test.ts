@@ -3,6 +3,7 @@ import fc from 'fast-check'
 import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { ConfigError, FormatError } from '../../src/errors.js'
+import type { PostgresStore } from '../../src/store/postgres/store.js'
 import {
   after,
   apply,
@@ -79,8 +80,9 @@ describe.skipIf(!postgresBinary)('Postgres', () => {
       expect(await sql(url, 'table onceward.format')).toEqual([{ version: 2 }])
       // Nothing of ours stays on the server connections that others get next.
       const left = `select current_setting('synchronous_commit') as commit, current_setting('lock_timeout') as wait,
-        (select count(*)::integer from pg_locks where locktype = 'advisory') as locks`
-      expect(await sql(url, left)).toEqual([{ commit: 'off', wait: '0', locks: 0 }])
+        (select count(*)::integer from pg_locks where locktype = 'advisory') as locks,
+        current_setting('enable_seqscan') as scans, (select count(*)::integer from pg_prepared_statements) as prepared`
+      expect(await sql(url, left)).toEqual([{ commit: 'off', wait: '0', locks: 0, scans: 'on', prepared: 0 }])
     })
 
     test('needs only a schema of its own, and says so', async () => {
@@ -250,6 +252,19 @@ describe.skipIf(!postgresBinary)('Postgres', () => {
     await holder.query('begin; select from onceward.heads for update')
     await expect(store.swap([after(first)])).rejects.toThrow(/timeout|did not answer/)
     await until('no waiter', async () => (await sql(url, 'select from pg_locks where not granted')).length === 0)
+  })
+
+  test('a statement that was prepared while the tables were empty never reads a whole one', async () => {
+    const url = await server.createDatabase()
+    const store = await open(url)
+    await sql(url, 'vacuum analyze')
+    for (let index = 0; index < 20; index++) await apply(store, after(await apply(store, change(`a${index}`))))
+    const { database } = (store as PostgresStore).access
+    const prepared = await database.query<{ name: string }>('select name from pg_prepared_statements order by name')
+    expect(prepared.map(({ name }) => name)).toEqual(['create', 'replace'])
+    await database.query('select pg_stat_force_next_flush()')
+    const scans = `select seq_tup_read::integer, idx_scan > 0 as indexed from pg_stat_user_tables where relname = 'heads'`
+    expect(await database.query(scans)).toEqual([{ seq_tup_read: 0, indexed: true }])
   })
 
   test('doctor finds unsafe settings', async () => {

@@ -2,7 +2,7 @@ import pg from 'pg'
 import type { RecordChange } from '../../engine/record/change.js'
 import type { Head } from '../../store/contract.js'
 import { lockIdOf } from '../../store/postgres/lock.js'
-import type { SwapSettings } from '../../store/postgres/swap.js'
+import type { SwapSettings } from '../../store/postgres/settings.js'
 
 /** Every column is read as text, which no app's type parsers change. */
 export type Row = Readonly<Record<string, string>>

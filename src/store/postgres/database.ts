@@ -12,7 +12,23 @@ const IDLE_CONNECTION_MS = 60_000
 /** Seen only where the server's default isolation is above read committed. The statement was rolled back. */
 const SERIALIZATION_FAILURE = '40001'
 
-export type Query = <Row>(text: string, values?: unknown[]) => Promise<Row[]>
+/**
+ * A pooler makes up the process id that it tells its client, so this gives a row only on a direct connection. A prepared
+ * plan may date from when the tables were empty, and must still use their indexes.
+ */
+const IF_DIRECT = `select set_config('plan_cache_mode', 'force_generic_plan', false),
+  set_config('enable_seqscan', 'off', false), set_config('jit', 'off', false) where pg_backend_pid() = $1`
+
+/** With a name, a statement is planned once on each direct connection. */
+export type Sql = string | { readonly name: string; readonly text: string }
+export type Query = <Row>(sql: Sql, values?: unknown[]) => Promise<Row[]>
+
+interface Session {
+  /** The comment that starts the connection's statements. */
+  readonly tag: string
+  /** Whether no pooler stands between, once that is known. */
+  direct?: boolean
+}
 
 /** A write that was not sent, because earlier ones are still unanswered. */
 export class WritesStalled extends Error {
@@ -23,11 +39,12 @@ export function sqlStateOf(error: unknown): string | undefined {
   return error instanceof pg.DatabaseError ? error.code : undefined
 }
 
-/** Connections that carry no session state and no named statement, so that a transaction pooler may stand between. */
+/** The store's connections. Through a pooler they carry no session state and no named statement. */
 export class Database {
   readonly #pool: pg.Pool
   readonly #overdue: OverdueConnections
   readonly #timeoutMs: number
+  readonly #sessions = new WeakMap<pg.PoolClient, Session>()
   #closed: Promise<void> | undefined
 
   constructor(url: string, { timeoutMs, warn }: StoreOptions) {
@@ -47,11 +64,11 @@ export class Database {
   }
 
   /** One statement, which is its own transaction. */
-  query<Row>(text: string, values?: unknown[]): Promise<Row[]> {
+  query<Row>(sql: Sql, values?: unknown[]): Promise<Row[]> {
     return this.connected(async (query) => {
       for (;;) {
         try {
-          return await query<Row>(text, values)
+          return await query<Row>(sql, values)
         } catch (error) {
           if (sqlStateOf(error) !== SERIALIZATION_FAILURE) throw error
         }
@@ -60,8 +77,8 @@ export class Database {
   }
 
   /** As `query`, for a statement that writes and so may wait for a standby. */
-  async write<Row>(text: string, values?: unknown[]): Promise<Row[]> {
-    if (this.#overdue.size < MAX_OVERDUE) return this.query(text, values)
+  async write<Row>(sql: Sql, values?: unknown[]): Promise<Row[]> {
+    if (this.#overdue.size < MAX_OVERDUE) return this.query(sql, values)
     throw new WritesStalled('Postgres has not finished earlier writes. Check its synchronous standby and its disk')
   }
 
@@ -69,28 +86,32 @@ export class Database {
   async connected<Result>(work: (query: Query) => Promise<Result>): Promise<Result> {
     const deadline = performance.now() + this.#timeoutMs
     const client = await this.#pool.connect()
-    const tag = `/* onceward ${newStamp()} */`
+    const session = this.#sessions.get(client) ?? { tag: `/* onceward ${newStamp()} */` }
+    this.#sessions.set(client, session)
     let running: Promise<pg.QueryResult> | undefined
     let timer: NodeJS.Timeout | undefined
-    const query = <Row>(text: string, values: unknown[] = []): Promise<Row[]> =>
+    const query = <Row>(sql: Sql, values: unknown[] = []): Promise<Row[]> =>
       new Promise((resolve, reject) => {
         const late = (): void => reject(new Error(`Postgres did not answer within ${this.#timeoutMs} ms`))
         const leftMs = Math.ceil(deadline - performance.now())
         if (leftMs <= 0) return late()
         timer = setTimeout(late, leftMs)
-        running = client.query(tag + text, values).finally(() => {
+        const text = session.tag + (typeof sql === 'string' ? sql : sql.text)
+        const statement = typeof sql !== 'string' && session.direct ? { name: sql.name, text } : text
+        running = client.query(statement, values).finally(() => {
           running = undefined
           clearTimeout(timer)
         })
         running.then(({ rows }) => resolve(rows), reject)
       })
     try {
+      session.direct ??= (await query(IF_DIRECT, [Reflect.get(client, 'processID')])).length > 0
       const result = await work(query)
       client.release()
       return result
     } catch (error) {
       // After a failure the connection may be mid-transaction, or attached to a demoted primary, so it is not reused.
-      if (running) this.#overdue.hold(tag, client, running)
+      if (running) this.#overdue.hold(session.tag, client, running)
       else client.release(true)
       throw error
     }

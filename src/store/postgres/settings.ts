@@ -26,6 +26,13 @@ const DRIVER_PARAMETERS = [
   'pgbouncer',
 ]
 
+/** What every write needs. */
+export interface SwapSettings {
+  readonly namespace: string
+  readonly timeoutMs: number
+  readonly auditMs: number
+}
+
 export interface PostgresSettings {
   readonly url: string
   /** The address without credentials. */

@@ -15,9 +15,10 @@ import { swapInRounds } from '../rounds.js'
 import { describeRecords } from './copying.js'
 import { type Database, sqlStateOf, WritesStalled } from './database.js'
 import { diagnosePostgres } from './diagnose.js'
-import type { PostgresSettings } from './settings.js'
-import { type SwapSettings, swapDistinct } from './swap.js'
+import type { PostgresSettings, SwapSettings } from './settings.js'
+import { swapDistinct } from './swap.js'
 
+const READ = { name: 'read', text: 'select * from onceward.read($1, $2, $3)' }
 const SWEEP_ROWS = 2000
 const SCAN_ROWS = 1000
 const SCAN_BYTES = 4 * 1024 * 1024
@@ -60,7 +61,7 @@ export class PostgresStore implements Store {
 
   async read(reads: readonly Read[]): Promise<(Found | undefined)[]> {
     const wanted = reads.flatMap(({ id, parts = [] }) => [null, ...parts].map((name) => ({ id, name })))
-    const rows = await this.#database.query<ReadRow>('select * from onceward.read($1, $2, $3)', [
+    const rows = await this.#database.query<ReadRow>(READ, [
       this.#settings.namespace,
       wanted.map(({ id }) => id),
       wanted.map(({ name }) => name),

@@ -3,22 +3,21 @@ import { RecordLocked } from '../locked.js'
 import { backdate } from './copying.js'
 import { type Database, sqlStateOf } from './database.js'
 import { lockIdOf } from './lock.js'
+import type { SwapSettings } from './settings.js'
+import { swapAlone } from './swap-alone.js'
 
 const share = (id: string): string => `pg_try_advisory_xact_lock_shared(${lockIdOf(`$1 || '/' || ${id}`)})`
 /** A change to a head that an app's transaction holds is made to expect a stamp that no head has, so it never waits. */
 const EXPECTS = `array(select case when ${share('unnest')} then ($5::text[])[ordinality] else '' end
   from unnest($4::text[]) with ordinality)`
 const ARGUMENTS = Array.from({ length: 16 }, (_, index) => (index === 4 ? EXPECTS : `$${index + 1}`))
-const CALL = `select *, not ${share('($4::text[])[change]')} as locked from onceward.swap(${ARGUMENTS.join()})`
+const CALL = {
+  name: 'swap',
+  text: `select *, not ${share('($4::text[])[change]')} as locked from onceward.swap(${ARGUMENTS.join()})`,
+}
 /** The server's table of locks is full. The statement was rolled back. */
 const OUT_OF_SHARED_MEMORY = '53200'
 const BYTEA_OID = 17
-
-export interface SwapSettings {
-  readonly namespace: string
-  readonly timeoutMs: number
-  readonly auditMs: number
-}
 
 interface Unwritten {
   readonly change: number
@@ -41,6 +40,8 @@ export async function swapDistinct(
   settings: SwapSettings,
   changes: readonly Change[],
 ): Promise<(Swapped | Error)[]> {
+  const answer = changes.length === 1 && (await swapAlone(database, settings, changes[0] as Change))
+  if (answer) return [answer]
   try {
     return await swapInOneCommit(database, settings, changes)
   } catch (error) {
