@@ -120,6 +120,9 @@ export interface Refusal {
   readonly cause?: unknown
 }
 
+/** When to ask again after a refusal that will soon pass. */
+export const RETRY_AFTER_MS = 1000
+
 export function refuse(code: ErrorCode, more: Partial<Omit<Refusal, 'kind' | 'code'>> = {}): Refusal {
   return { kind: 'refused', code, ...more, detail: more.detail ?? PROBLEMS[code].detail }
 }

@@ -1,32 +1,30 @@
 import { sleep } from '../../base/clock.js'
-import { FormatError, OncewardError, type Refusal, refuse } from '../../errors.js'
+import { type Refusal, refuse } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
-import { RecordLocked } from '../../store/locked.js'
-import { newStamp } from '../../store/stamp.js'
+import { LOCKED_POLL_MS, RecordLocked } from '../../store/locked.js'
 import type { Answer, Verdict } from '../answer.js'
 import type { Archive, Budget } from '../context.js'
-import { Claim, type ClaimContext } from '../owner/claim.js'
+import { Claim, type ClaimContext, identityOf } from '../owner/claim.js'
 import { writeFenced } from '../owner/fence.js'
 import { Lease } from '../owner/lease.js'
 import type { Leases } from '../owner/leases.js'
 import { changeTo } from '../record/change.js'
 import { decodeRecord } from '../record/codec.js'
 import { decide, isLapsed } from '../record/decide.js'
-import { NO_DESCRIPTION } from '../record/description.js'
 import { recordId } from '../record/identity.js'
 import {
   type Attempt,
   type ClaimIdentity,
   type Completed,
   type InDoubt,
-  NO_TARGET,
-  RECORD_VERSION,
   type Released,
+  running,
 } from '../record/record.js'
 import { refuseForNow } from '../settle/reconciling.js'
 import { followLive } from '../streams/follow.js'
 import { endsCircle, mergeAliases } from './aliases.js'
 import type { ReplayCache } from './cache.js'
+import { refusalFor, stillRunning } from './refusals.js'
 import { openAnswer } from './replay.js'
 import { DuplicateWaiter } from './waiter.js'
 
@@ -35,14 +33,10 @@ export type Admitted = Claim | Verdict
 export interface AdmissionContext extends ClaimContext {
   readonly cache: ReplayCache
   readonly leases: Leases
-  readonly deployment: string
   readonly budget: Budget | undefined
   readonly archive: Archive | undefined
 }
 
-const RETRY_AFTER_MS = 1000
-/** How often a key is tried again while an app's open transaction holds it. */
-const LOCKED_POLL_MS = 50
 const NONE: readonly string[] = []
 
 /** Takes one attempt to its claim, its replay or its refusal, by acting on what `decide` says. */
@@ -100,7 +94,7 @@ export class Admission {
           this.#turnTo(decision.hash)
           await this.#read()
         } else if (decision.kind !== 'wait') {
-          if (this.#waiter && attempt.gone?.()) return this.#stillRunning()
+          if (this.#waiter && attempt.gone?.()) return stillRunning(this.attempt)
           if (!this.#mayClaim) return refuse('outcome_unknown', { operation: hash })
           if (record?.state === 'completed') await archive?.keep(hash, record)
           const claimed = await this.#claim(decision.kind === 'doubt' || decision.fenced, deadline)
@@ -110,9 +104,9 @@ export class Admission {
           // Once the lease has lapsed, the wait is short and ends in a verdict, so it is seen through even by a
           // duplicate that has no time left. Otherwise impatient retries would be told "in progress" for ever.
           const lapsed = isLapsed(decision.record, head.ageMs)
-          if (!lapsed && this.#waiter && attempt.gone?.()) return this.#stillRunning()
+          if (!lapsed && this.#waiter && attempt.gone?.()) return stillRunning(this.attempt)
           if (!lapsed && progress) return { kind: 'replay', answer: followLive(this.#context, attempt, head, progress) }
-          if (!lapsed && now >= deadline) return this.#stillRunning()
+          if (!lapsed && now >= deadline) return stillRunning(this.attempt)
           ran = true
           attempt.waiting?.()
           this.#waiter ??= new DuplicateWaiter(this.#context, attempt)
@@ -121,7 +115,7 @@ export class Admission {
         }
       }
     } catch (cause) {
-      return this.#refusalFor(cause, ran)
+      return refusalFor(this.#context, this.attempt, cause, ran || pendingWrites.knowsRan(this.attempt.hash))
     }
   }
 
@@ -144,20 +138,6 @@ export class Admission {
     return this.#reconciled ? refuseForNow(operation) : refuse('outcome_unknown', { operation })
   }
 
-  #refusalFor(cause: unknown, ran: boolean): Refusal {
-    const { attempt } = this
-    const operation = attempt.hash
-    if (cause instanceof OncewardError) return cause.refusal
-    if (!(cause instanceof FormatError)) {
-      const begun = ran || this.#context.pendingWrites.knowsRan(operation)
-      return refuse('store_unavailable', { operation, retryAfterMs: RETRY_AFTER_MS, ran: begun, cause })
-    }
-    // A record that cannot be read may stand for an effect, so this is not a failure that a route may fail open on.
-    this.#context.observe({ kind: 'damaged', attempt })
-    const detail = `${cause.message} The operation is not run again. Look up its outcome at the upstream.`
-    return refuse('body_unavailable', { detail, operation, cause })
-  }
-
   #turnTo(hash: string): void {
     if (hash === this.attempt.hash) return
     this.attempt = { ...this.attempt, hash }
@@ -177,10 +157,6 @@ export class Admission {
     this.heardAt ??= performance.now()
   }
 
-  #stillRunning(): Refusal {
-    return refuse('in_progress', { operation: this.attempt.hash, retryAfterMs: RETRY_AFTER_MS })
-  }
-
   #open(record: Completed): Answer | Promise<Answer> {
     const { cache, segments } = this.#context
     const answer = openAnswer(segments, this.attempt.hash, record)
@@ -197,9 +173,11 @@ export class Admission {
     const paysFirst = budget !== undefined && this.heardAt !== undefined
     const refusal = paysFirst ? await budget.spend(tenant) : undefined
     if (refusal) return refusal
-    const identity = this.#identity(fenced)
-    const running = { state: 'running', identity, elapsedMs: 0, leaseMs, progress: undefined } as const
-    const change = changeTo(hash, this.#head?.stamp, running, { label: 'claimed', clear: this.#head !== undefined })
+    const identity = identityOf(context, this.attempt, fenced)
+    const change = changeTo(hash, this.#head?.stamp, running(identity, leaseMs), {
+      label: 'claimed',
+      clear: this.#head !== undefined,
+    })
     try {
       const result = await records.swap(change)
       this.#heard(result.kind === 'conflict' ? result.head : undefined)
@@ -210,7 +188,7 @@ export class Admission {
     } catch (error) {
       if (error instanceof RecordLocked) {
         if (paysFirst) budget.refund(tenant)
-        if (context.clock.monotonic() >= deadline || this.attempt.gone?.()) return this.#stillRunning()
+        if (context.clock.monotonic() >= deadline || this.attempt.gone?.()) return stillRunning(this.attempt)
         await sleep(context.clock, LOCKED_POLL_MS)
         return undefined
       }
@@ -230,28 +208,5 @@ export class Admission {
   #free(identity: ClaimIdentity, stamp: string): Promise<unknown> {
     const released = (current: ClaimIdentity): Released => ({ state: 'released', identity: current })
     return writeFenced(this.#context, { hash: this.attempt.hash, identity, stamp }, released, { label: 'released' })
-  }
-
-  #identity(fenced: boolean): ClaimIdentity {
-    const { tenant, caller, fingerprint, target = NO_TARGET, policy } = this.attempt
-    const { route, schemaVersion, ttlMs, graceMs, doubtMs } = policy
-    return {
-      owner: newStamp(),
-      route,
-      tenant,
-      schemaVersion,
-      caller,
-      fingerprint,
-      startedAt: this.#context.clock.now(),
-      ttlMs,
-      graceMs,
-      fenced,
-      redacted: false,
-      version: RECORD_VERSION,
-      target,
-      description: this.attempt.describe?.() ?? NO_DESCRIPTION,
-      deployment: this.#context.deployment,
-      doubtMs,
-    }
   }
 }

@@ -1,28 +1,55 @@
-import { hash } from 'node:crypto'
-import { VERSION } from '../../base/version.js'
-import { messageOf, OncewardError, type Refusal, refuse } from '../../errors.js'
+import { messageOf, OncewardError, RETRY_AFTER_MS, type Refusal, refuse } from '../../errors.js'
+import { newStamp } from '../../store/stamp.js'
 import type { Stream, Verdict } from '../answer.js'
 import type { EngineContext } from '../context.js'
 import { doubtReasonOf } from '../doubt.js'
+import { NO_DESCRIPTION } from '../record/description.js'
 import {
   type Attempt,
   type ClaimIdentity,
   type DoubtReason,
   inDoubt,
   type Meta,
+  NO_TARGET,
   type OperationRecord,
+  RECORD_VERSION,
 } from '../record/record.js'
 import type { Compensation } from '../recovery/compensation.js'
 import type { Reconciling } from '../settle/reconciling.js'
-import { Capture, type Captured } from '../streams/capture.js'
-import { commit } from './commit.js'
+import { Capture } from '../streams/capture.js'
+import { type Captured, capturedWhole, commit, completionOf } from './commit.js'
 import { writeFenced } from './fence.js'
 import type { Lease } from './lease.js'
 
 export interface ClaimContext extends EngineContext {
+  readonly deployment: string
   readonly compensation: Compensation
   readonly reconciling: Reconciling
   readonly join: (attempt: Attempt) => Promise<Verdict>
+}
+
+/** What a new claim keeps of its attempt. */
+export function identityOf({ clock, deployment }: ClaimContext, attempt: Attempt, fenced: boolean): ClaimIdentity {
+  const { tenant, caller, fingerprint, target = NO_TARGET, policy } = attempt
+  const { route, schemaVersion, ttlMs, graceMs, doubtMs } = policy
+  return {
+    owner: newStamp(),
+    route,
+    tenant,
+    schemaVersion,
+    caller,
+    fingerprint,
+    startedAt: clock.now(),
+    ttlMs,
+    graceMs,
+    fenced,
+    redacted: false,
+    version: RECORD_VERSION,
+    target,
+    description: attempt.describe?.() ?? NO_DESCRIPTION,
+    deployment,
+    doubtMs,
+  }
 }
 
 /** The right to run an operation, once. `execute` runs the work and ends the claim; none of the endings rejects. */
@@ -45,9 +72,7 @@ export class Claim {
 
   /** Stores the answer. Resolves to `undefined` when the caller may have it, or else to what it gets instead. */
   async complete(meta: Meta, body: Buffer): Promise<Verdict | undefined> {
-    const rest = body.length > this.#context.maxAnswerBytes ? undefined : body
-    const sha256 = hash('sha256', body, 'base64url')
-    const result = await this.#commit(meta, { bytes: body.length, sha256, savedSegments: 0, savedBytes: 0, rest })
+    const result = await this.#commit(meta, capturedWhole(this.#context, body))
     if (result === 'durable') return undefined
     // One answer per key: a superseded owner's caller is a duplicate like any other.
     return result === 'superseded' ? this.#context.join(this.attempt) : result
@@ -95,14 +120,11 @@ export class Claim {
     return capture.finish(new OncewardError(refusal), result === 'superseded')
   }
 
-  async #commit({ status, headers }: Meta, captured: Captured): Promise<'durable' | 'superseded' | Refusal> {
-    const { clock, compensation, observe } = this.#context
+  async #commit(meta: Meta, captured: Captured): Promise<'durable' | 'superseded' | Refusal> {
+    const { compensation, observe } = this.#context
     const { attempt } = this
     const lease = this.#lease
-    const { bytes, sha256, savedSegments, savedBytes, rest } = captured
-    const at = clock.now()
-    const envelope = { status, headers, bytes, sha256, gatewayBuild: VERSION, at, timeZone: attempt.timeZone }
-    const completion = { envelope, savedSegments, rest }
+    const completion = completionOf(this.#context, meta, captured, attempt.timeZone)
     const runMs = lease.elapsedMs
     let storedBytes: number | undefined
     try {
@@ -110,10 +132,10 @@ export class Claim {
     } catch (cause) {
       if (!(await compensation.keep({ hash: attempt.hash, identity: lease.identity, completion }))) {
         const detail = 'The operation ran, but its answer could not be stored yet. Retry with the same key.'
-        return refuse('store_unavailable', { detail, operation: attempt.hash, retryAfterMs: 1000, cause })
+        return refuse('store_unavailable', { detail, operation: attempt.hash, retryAfterMs: RETRY_AFTER_MS, cause })
       }
       observe({ kind: 'journaled', attempt })
-      storedBytes = rest?.length ?? 0
+      storedBytes = captured.rest?.length ?? 0
     } finally {
       lease.end()
     }
@@ -121,7 +143,7 @@ export class Claim {
       observe({ kind: 'superseded', attempt })
       return 'superseded'
     }
-    observe({ kind: 'completed', attempt, status, runMs, storedBytes: storedBytes + savedBytes })
+    observe({ kind: 'completed', attempt, status: meta.status, runMs, storedBytes: storedBytes + captured.savedBytes })
     return 'durable'
   }
 

@@ -1,6 +1,8 @@
+import { hash } from 'node:crypto'
+import { VERSION } from '../../base/version.js'
 import type { EngineContext } from '../context.js'
 import { pack, SEGMENT_BYTES } from '../record/pack.js'
-import { type Body, type ClaimIdentity, type Completed, type Envelope, redacted } from '../record/record.js'
+import { type Body, type ClaimIdentity, type Completed, type Envelope, type Meta, redacted } from '../record/record.js'
 import { answerName } from '../streams/segments.js'
 import { type Hold, writeFenced } from './fence.js'
 
@@ -18,6 +20,26 @@ export interface Completion {
   readonly rest: Buffer | undefined
 }
 
+/** An answer's body, once all of it has come. */
+export interface Captured extends Omit<Completion, 'envelope'>, Pick<Envelope, 'bytes' | 'sha256'> {
+  readonly savedBytes: number
+}
+
+export function capturedWhole({ maxAnswerBytes }: EngineContext, body: Buffer): Captured {
+  const rest = body.length > maxAnswerBytes ? undefined : body
+  return { bytes: body.length, sha256: hash('sha256', body, 'base64url'), savedSegments: 0, savedBytes: 0, rest }
+}
+
+export function completionOf(
+  { clock }: EngineContext,
+  { status, headers }: Meta,
+  { bytes, sha256, savedSegments, rest }: Captured,
+  timeZone?: string,
+): Completion {
+  const envelope = { status, headers, bytes, sha256, gatewayBuild: VERSION, at: clock.now(), timeZone }
+  return { envelope, savedSegments, rest }
+}
+
 /** Stores an answer through the fence. Resolves to the bytes it added, or `undefined` for a superseded owner. */
 export async function commit(
   context: EngineContext,
@@ -25,6 +47,26 @@ export async function commit(
   completion: Completion,
   clear: boolean,
 ): Promise<number | undefined> {
+  const { envelope, storedBytes } = await envelopeOf(context, hold, completion)
+  const completed = (identity: ClaimIdentity): Completed => ({
+    state: 'completed',
+    identity,
+    envelope: identity.redacted ? redacted(envelope) : envelope,
+  })
+  const record = await writeFenced(context, hold, completed, { clear, label: 'completed', holdMs: context.holdMs })
+  const kept = record?.state === 'completed' ? record.envelope.body : undefined
+  if (envelope.body.kind === 'segments' && kept?.kind !== 'segments') {
+    await context.segments.remove(answerName(hold.hash, hold.identity.owner))
+  }
+  return kept && storedBytes
+}
+
+/** The envelope for a record. A large answer's segments are stored first, and expire if no record names them. */
+export async function envelopeOf(
+  context: EngineContext,
+  hold: Omit<Hold, 'stamp'>,
+  completion: Completion,
+): Promise<{ envelope: Envelope; storedBytes: number }> {
   const { rest, savedSegments } = completion
   let body: Body
   let storedBytes = RECORD_OVERHEAD_BYTES
@@ -39,23 +81,12 @@ export async function commit(
     storedBytes += await saveSegments(context, hold, rest, savedSegments)
   }
   const { status, headers, bytes, sha256, gatewayBuild, at, timeZone } = completion.envelope
-  const envelope = { status, headers, bytes, sha256, gatewayBuild, at, timeZone, body }
-  const completed = (identity: ClaimIdentity): Completed => ({
-    state: 'completed',
-    identity,
-    envelope: identity.redacted ? redacted(envelope) : envelope,
-  })
-  const record = await writeFenced(context, hold, completed, { clear, label: 'completed', holdMs: context.holdMs })
-  const kept = record?.state === 'completed' ? record.envelope.body : undefined
-  if (body.kind === 'segments' && kept?.kind !== 'segments') {
-    await context.segments.remove(answerName(hold.hash, hold.identity.owner))
-  }
-  return kept && storedBytes
+  return { envelope: { status, headers, bytes, sha256, gatewayBuild, at, timeZone, body }, storedBytes }
 }
 
-export async function saveSegments(
+async function saveSegments(
   context: EngineContext,
-  hold: Hold,
+  hold: Omit<Hold, 'stamp'>,
   rest: Buffer,
   firstIndex: number,
 ): Promise<number> {
@@ -74,6 +105,6 @@ export async function saveSegments(
 }
 
 /** Until an answer is finished its window has not begun, so its segments are given a day on top. */
-export function unfinishedTtlMs(context: EngineContext, { identity }: Hold): number {
+export function unfinishedTtlMs(context: EngineContext, { identity }: Pick<Hold, 'identity'>): number {
   return identity.ttlMs + context.holdMs + 86_400_000
 }

@@ -156,6 +156,10 @@ export interface Running {
   readonly resumable?: boolean | undefined
 }
 
+export function running(identity: ClaimIdentity, leaseMs: number): Running {
+  return { state: 'running', identity, elapsedMs: 0, leaseMs, progress: undefined }
+}
+
 export interface Completed {
   readonly state: 'completed'
   readonly identity: ClaimIdentity

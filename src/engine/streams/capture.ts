@@ -4,7 +4,7 @@ import { Hold, type MemoryPool, memory } from '../../base/memory.js'
 import { messageOf } from '../../errors.js'
 import type { Stream } from '../answer.js'
 import type { EngineContext } from '../context.js'
-import { unfinishedTtlMs } from '../owner/commit.js'
+import { type Captured, unfinishedTtlMs } from '../owner/commit.js'
 import type { Lease } from '../owner/lease.js'
 import { SEGMENT_BYTES } from '../record/pack.js'
 import { answerName } from './segments.js'
@@ -22,14 +22,6 @@ const FAST_CHUNK_BYTES = 16 * 1024
 const PIECE_BYTES = 64 * 1024
 /** A spool has room to grow, and is copied when it is saved. */
 const SPOOL_COST = 3
-
-export interface Captured {
-  readonly bytes: number
-  readonly sha256: string
-  readonly savedSegments: number
-  readonly savedBytes: number
-  readonly rest: Buffer | undefined
-}
 
 /**
  * Takes in a streamed answer at the upstream's pace: whole segments go to storage, and what follows the last one

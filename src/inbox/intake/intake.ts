@@ -1,4 +1,4 @@
-import { FormatError, type Refusal, refuse } from '../../errors.js'
+import { FormatError, RETRY_AFTER_MS, type Refusal, refuse } from '../../errors.js'
 import { MAX_PARTS_PER_CALL } from '../../store/contract.js'
 import { newStamp } from '../../store/stamp.js'
 import type { InboxContext } from '../context.js'
@@ -13,7 +13,6 @@ const MAX_EVENTS_PER_WRITE = MAX_PARTS_PER_CALL / 2
 const FULL_WRITE_BYTES = 768 * 1024
 const MAX_WAITING_BYTES = 256 * 1024 * 1024
 const ENTRY_OVERHEAD_BYTES = 1024
-const RETRY_AFTER_MS = 1000
 
 export type Ingested = { readonly kind: 'enqueued' | 'duplicate' } | Refusal
 

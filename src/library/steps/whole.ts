@@ -1,21 +1,22 @@
 import { sleep } from '../../base/clock.js'
 import type { Verdict, Whole } from '../../engine/answer.js'
 import type { AdmissionContext } from '../../engine/duplicates/admission.js'
+import { stillRunning } from '../../engine/duplicates/refusals.js'
+import { identityOf } from '../../engine/owner/claim.js'
 import { changeTo, doubtLifetimeMs, type RecordChange } from '../../engine/record/change.js'
 import { decodeRecord } from '../../engine/record/codec.js'
 import { recordId } from '../../engine/record/identity.js'
 import { mismatch } from '../../engine/record/mismatch.js'
-import type { Attempt, ClaimIdentity, OperationPolicy } from '../../engine/record/record.js'
+import { type Attempt, type ClaimIdentity, type OperationPolicy, running } from '../../engine/record/record.js'
 import { answerName } from '../../engine/streams/segments.js'
 import { OncewardError, refuse } from '../../errors.js'
 import type { Head, Swapped } from '../../store/contract.js'
-import { RecordLocked } from '../../store/locked.js'
+import { LOCKED_POLL_MS, RecordLocked } from '../../store/locked.js'
 import { newStamp } from '../../store/stamp.js'
-import { completionOf, type Encounter, identityOf, running } from '../leaseless.js'
+import { completing, type Encounter } from '../leaseless.js'
 
 /** So that a step that is settled on the last day of its doubt can still be followed by the others. */
 const RESUME_MARGIN_MS = 7 * 86_400_000
-const LOCKED_POLL_MS = 50
 
 /** How long after its start a whole can be resumed. Until it has finished, its steps are kept as long. */
 export function resumableMs(policy: OperationPolicy): number {
@@ -71,7 +72,7 @@ export class WholeRecord {
       const record = { ...running(identity, ttlMs), resumable: true }
       const start = changeTo(hash, head?.stamp, record, { clear: head !== undefined })
       const result = await swapUnlessLocked(context, { ...start, ttlMs, dueInMs: undefined })
-      if (!result && encounter.leftMs <= 0) return encounter.stillRunning()
+      if (!result && encounter.leftMs <= 0) return stillRunning(attempt)
       if (!result) await sleep(context.clock, LOCKED_POLL_MS)
       else if (result.kind === 'conflict') head = result.head
       else return new WholeRecord(context, attempt, identity, start.stamp)
@@ -102,8 +103,7 @@ export class WholeRecord {
     const attempt = this.#attempt
     // Two callers may finish together, and each one's segments need a name of their own.
     const identity = { ...this.identity, owner: newStamp() }
-    const { record, storedBytes } = await completionOf(context, attempt.hash, identity, answer)
-    const change = changeTo(attempt.hash, this.#stamp, record, { label: 'completed', holdMs: context.holdMs })
+    const { change, storedBytes } = await completing(context, attempt.hash, this.#stamp, identity, answer)
     const result = await context.records.swap(change)
     if (result.kind !== 'conflict') {
       context.watcher.publish(change)

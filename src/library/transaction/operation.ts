@@ -1,12 +1,14 @@
 import type { Verdict } from '../../engine/answer.js'
 import { doubtReasonOf } from '../../engine/doubt.js'
 import type { AdmissionContext } from '../../engine/duplicates/admission.js'
+import { stillRunning } from '../../engine/duplicates/refusals.js'
+import { identityOf } from '../../engine/owner/claim.js'
 import { changeTo } from '../../engine/record/change.js'
 import { recordId } from '../../engine/record/identity.js'
-import type { Attempt, ClaimIdentity } from '../../engine/record/record.js'
+import { type Attempt, type ClaimIdentity, running } from '../../engine/record/record.js'
 import { ConfigError, OncewardError } from '../../errors.js'
 import type { SwapSettings } from '../../store/postgres/settings.js'
-import { completionOf, Encounter, identityOf, running } from '../leaseless.js'
+import { completing, Encounter } from '../leaseless.js'
 import { answerOf, type Outcome } from '../outcome.js'
 import { type Scope, sqlStateIn } from './scopes.js'
 import { headIn, Statements } from './statements.js'
@@ -50,7 +52,7 @@ export class TransactionalOperation {
     const attempt = this.#attempt
     const admitted = await this.#admit().catch(async (error: unknown) => {
       await this.#undo()
-      throw this.#explain(error)
+      throw explain(error, this.#encounter)
     })
     if (admitted.kind !== 'claimed') return this.#encounter.conclude(admitted)
     const claimMs = this.#encounter.elapsedMs
@@ -58,7 +60,7 @@ export class TransactionalOperation {
     try {
       const value = await work({ client: this.#scope.client as never, hash: attempt.hash })
       return await this.#complete(admitted, value, claimMs).catch((error: unknown) =>
-        Promise.reject(this.#explain(error)),
+        Promise.reject(explain(error, this.#encounter)),
       )
     } catch (error) {
       await this.#undo()
@@ -85,7 +87,7 @@ export class TransactionalOperation {
           if (isNew) continue
         }
         const { leftMs } = encounter
-        if (leftMs <= 0) return encounter.stillRunning()
+        if (leftMs <= 0) return stillRunning(this.#attempt)
         await this.#scope.wait(this.#sql.wait, leftMs)
       } catch (error) {
         const state = sqlStateIn(error)
@@ -122,7 +124,7 @@ export class TransactionalOperation {
     const met = head && (await this.#encounter.meet(head))
     if (met && met.kind !== 'claim') return met
     const detail = 'Another transaction is in the way of this one. Roll back, and retry with the same key.'
-    return this.#encounter.stillRunning({ detail, cause })
+    return stillRunning(this.#attempt, { detail, cause })
   }
 
   async #complete({ identity, clockOffsetMs }: Claimed, value: unknown, claimMs: number): Promise<Outcome> {
@@ -131,8 +133,7 @@ export class TransactionalOperation {
     const answer = answerOf({ threw: false, value })
     const why = answer.body.length > context.maxAnswerBytes ? 'it is larger than maxAnswer' : answer.unstorable
     if (why) throw new ConfigError(`The function's value cannot be stored: ${why}. Its work was rolled back.`)
-    const { record, storedBytes } = await completionOf(context, attempt.hash, identity, answer)
-    const change = changeTo(attempt.hash, undefined, record, { label: 'completed', holdMs: context.holdMs })
+    const { change, storedBytes } = await completing(context, attempt.hash, undefined, identity, answer)
     const nowMs = Math.floor(context.clock.monotonic() + clockOffsetMs)
     await this.#scope.keep(this.#sql.complete(change, nowMs))
     context.observe({
@@ -148,10 +149,6 @@ export class TransactionalOperation {
   /** If this fails, the connection is broken or its transaction can no longer commit. */
   async #undo(): Promise<void> {
     await this.#scope.undo().catch(() => {})
-  }
-
-  #explain(error: unknown): unknown {
-    return explain(error, this.#encounter)
   }
 }
 
