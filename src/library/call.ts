@@ -76,16 +76,13 @@ export function attemptOf(
   fields: readonly string[] = FIELDS,
 ): Attempt {
   rejectUnknown(method, call, fields)
-  if (call.release !== undefined && typeof call.release !== 'function') {
-    throw new ConfigError('release must be a function, as in release: (error) => error instanceof RateLimited')
-  }
-  const policy = policyOf(call)
+  const { onInDoubt, reconciler } = doubtRulesOf(call)
+  const policy = policyOf(call, onInDoubt)
   const key = keyOf(call)
   const caller = callerNamed(nameOf('tenant', call.tenant), nameOf('principal', call.principal))
   if ('kind' in caller) throw new OncewardError(caller)
   const labels = call.labels === undefined ? undefined : labelList(call.labels)
   const { principal } = caller
-  const afterMs = durationOption('reconcileAfter', call.reconcileAfter, ...RANGES.reconcileAfterMs)
   return {
     hash: engine.hash(caller.tenant, policy.route, key),
     tenant: caller.tenant,
@@ -93,6 +90,20 @@ export function attemptOf(
     fingerprint: fingerprintOf(call.input),
     policy,
     describe: labels || principal ? (): Description => describe({ principal, labels }, key) : undefined,
+    reconciler,
+  }
+}
+
+/** Checks what a call or a step says about errors and doubts. */
+export function doubtRulesOf(
+  call: Pick<Call, (typeof DOUBT_FIELDS)[number]>,
+): Pick<OperationPolicy, 'onInDoubt'> & Pick<Attempt, 'reconciler'> {
+  if (call.release !== undefined && typeof call.release !== 'function') {
+    throw new ConfigError('release must be a function, as in release: (error) => error instanceof RateLimited')
+  }
+  const afterMs = durationOption('reconcileAfter', call.reconcileAfter, ...RANGES.reconcileAfterMs)
+  return {
+    onInDoubt: choice('onInDoubt', call.onInDoubt, 'refuse', 'retry'),
     reconciler: call.reconcile === undefined ? undefined : reconcilerOf(call.reconcile, afterMs),
   }
 }
@@ -135,7 +146,7 @@ export function nameOf(option: string, value: unknown): string | undefined {
   throw new ConfigError(`${option} must be a string or a number`)
 }
 
-function policyOf(call: Call): OperationPolicy {
+function policyOf(call: Call, onInDoubt: OperationPolicy['onInDoubt']): OperationPolicy {
   const { route } = call
   if (typeof route !== 'string' || route === '' || route.length > 128) {
     throw new ConfigError("route must be a name of 1 to 128 characters, such as 'charge'")
@@ -146,7 +157,7 @@ function policyOf(call: Call): OperationPolicy {
     ttlMs: durationOption('ttl', call.ttl, ...RANGES.ttlMs) ?? DEFAULT_POLICY.ttlMs,
     graceMs: durationOption('expiredGrace', call.expiredGrace, ...RANGES.graceMs) ?? DEFAULT_POLICY.graceMs,
     doubtMs: DEFAULT_POLICY.doubtMs,
-    onInDoubt: choice('onInDoubt', call.onInDoubt, 'refuse', 'retry'),
+    onInDoubt,
     waitMs: durationOption('wait', call.wait, ...RANGES.waitMs) ?? DEFAULT_POLICY.waitMs,
   }
 }

@@ -1,3 +1,5 @@
+import { SingleFlight } from '../base/background.js'
+import { sleep } from '../base/clock.js'
 import type { Engine } from '../engine/engine.js'
 import { ConfigError, OncewardError, refuse } from '../errors.js'
 import { rejectUnknown } from '../runtime/options.js'
@@ -14,6 +16,8 @@ import type { TransactionWork } from './transaction/operation.js'
 import type { ClientPool, Queryable, Transaction, TransactionCall } from './transaction/types.js'
 import { UnderWay } from './under-way.js'
 
+/** Writes that nobody waits for gather this long, so that they share a commit and stay out of the callers' way. */
+const GATHER_MS = 50
 const TRANSACTION_FIELDS = [...BASIC_FIELDS, 'isolation']
 /** By `run`, which a copy of the object has too. */
 const ENGINES = new WeakMap<Onceward['run'], Engine>()
@@ -86,12 +90,15 @@ export async function createOnceward(options: LibraryOptions = {}): Promise<Once
   const opened = await openLibrary(options)
   const { engine, metrics, close } = opened
   const underWay = new UnderWay()
+  const gathering = new SingleFlight()
   const host: StepsHost = {
     engine,
     transact: await transactorOf(engine),
-    inBackground(work: Promise<unknown>): void {
+    later(work: () => Promise<unknown>): void {
       const ticket = underWay.enter()
-      if (ticket) void work.finally(() => underWay.leave(ticket))
+      if (!ticket) return
+      const gathered = gathering.run(() => sleep(engine.records.clock, GATHER_MS))
+      void gathered.then(work).finally(() => underWay.leave(ticket))
     },
   }
 

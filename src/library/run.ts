@@ -5,6 +5,7 @@ import { type Effect, type Ending, execute } from '../engine/execute.js'
 import type { Claim } from '../engine/owner/claim.js'
 import type { Attempt } from '../engine/record/record.js'
 import { FormatError, OncewardError, refuse } from '../errors.js'
+import type { Head } from '../store/contract.js'
 import type { Call } from './call.js'
 import { type Enclosing, isUnsettled, watching } from './nesting.js'
 import { answerOf, type Outcome, outcomeOf, UnstorableValueError } from './outcome.js'
@@ -27,12 +28,14 @@ export async function runOnce(
   attempt: Attempt,
   work: (operation: Operation) => unknown,
   release?: Call['release'],
+  onWritten?: (head: Head) => void,
 ): Promise<Outcome> {
   const admitted = await engine.begin(attempt)
   const ended =
     admitted.kind === 'claimed'
       ? await execute(admitted, () => perform(new Running(admitted), work, release))
       : admitted
+  if (onWritten && admitted.kind === 'claimed' && admitted.written) onWritten(admitted.written)
   return 'outcome' in ended ? ended.outcome : replay(ended, attempt.hash)
 }
 

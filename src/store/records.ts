@@ -75,10 +75,11 @@ export class Records {
 
   /**
    * Reads, edits and swaps until no other writer is in between. `edit` may run several times, and gives
-   * `undefined` to leave the record alone. Resolves to whether it wrote.
+   * `undefined` to leave the record alone. Resolves to whether it wrote. With `known`, a head that the caller has
+   * seen, there is no read unless the record has changed since.
    */
-  async update(id: string, edit: (head: Head | undefined) => Edit | undefined): Promise<boolean> {
-    let head: Head | undefined = await this.read(id)
+  async update(id: string, edit: (head: Head | undefined) => Edit | undefined, known?: Head): Promise<boolean> {
+    let head: Head | undefined = known ?? (await this.read(id))
     for (let attempt = 0; attempt < MAX_UPDATE_ATTEMPTS; attempt++) {
       const edited = edit(head)
       if (!edited) return false

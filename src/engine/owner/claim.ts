@@ -1,4 +1,5 @@
 import { messageOf, OncewardError, RETRY_AFTER_MS, type Refusal, refuse } from '../../errors.js'
+import type { Head } from '../../store/contract.js'
 import { newStamp } from '../../store/stamp.js'
 import type { Stream, Verdict } from '../answer.js'
 import type { EngineContext } from '../context.js'
@@ -68,6 +69,11 @@ export class Claim {
   /** Aborts when the lease is lost. The holder may still complete: a late answer settles the doubt. */
   get signal(): AbortSignal {
     return this.#lease.signal
+  }
+
+  /** The record as this claim left it, once it has ended. */
+  get written(): Head | undefined {
+    return this.#lease.last
   }
 
   /** Stores the answer. Resolves to `undefined` when the caller may have it, or else to what it gets instead. */

@@ -1,3 +1,4 @@
+import type { Head } from '../../store/contract.js'
 import type { EngineContext } from '../context.js'
 import { changeTo, type Extras } from '../record/change.js'
 import { decodeRecord } from '../record/codec.js'
@@ -11,6 +12,8 @@ export interface Hold {
   readonly hash: string
   identity: ClaimIdentity
   stamp: string | undefined
+  /** The head that ended the claim. */
+  last?: Head | undefined
 }
 
 /**
@@ -31,7 +34,9 @@ export async function writeFenced(
     const result = await context.records.swap(change)
     if (result.kind !== 'conflict') {
       hold.stamp = change.stamp
-      if (record.state !== 'running') context.watcher.publish(change)
+      if (record.state === 'running') return record
+      hold.last = { stamp: change.stamp, value: change.value, ageMs: 0 }
+      context.watcher.publish(change)
       return record
     }
     const found = result.head && decodeRecord(result.head.value)

@@ -1,3 +1,4 @@
+import type { Head } from '../../store/contract.js'
 import type { EngineContext } from '../context.js'
 import type { Extras } from '../record/change.js'
 import type { ClaimIdentity, Progress, Running } from '../record/record.js'
@@ -14,6 +15,7 @@ export class Lease implements Hold, Held {
   readonly hash: string
   identity: ClaimIdentity
   stamp: string | undefined
+  last: Head | undefined
   /** Whether the record may have chunks, which the write that settles it must drop. */
   hasChunks = false
   readonly #context: EngineContext

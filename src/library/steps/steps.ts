@@ -3,7 +3,8 @@ import { type Description, NO_DESCRIPTION } from '../../engine/record/descriptio
 import type { Attempt } from '../../engine/record/record.js'
 import { ConfigError, OncewardError } from '../../errors.js'
 import { rejectUnknown } from '../../runtime/options.js'
-import { attemptOf, BASIC_FIELDS, DOUBT_FIELDS } from '../call.js'
+import type { Head } from '../../store/contract.js'
+import { attemptOf, BASIC_FIELDS, DOUBT_FIELDS, doubtRulesOf } from '../call.js'
 import { Encounter } from '../leaseless.js'
 import { causesOf } from '../nesting.js'
 import { answerOf, type Outcome, UnstorableValueError } from '../outcome.js'
@@ -15,6 +16,7 @@ import { resumableMs, WholeRecord } from './whole.js'
 
 const MAX_NAME_LENGTH = 128
 const MAX_STEPS = 100_000
+const MAX_KEPT_RECORD_BYTES = 2048
 
 /** What steps need of the object that `createOnceward` gives. */
 export interface StepsHost {
@@ -25,8 +27,8 @@ export interface StepsHost {
     isolation: TransactionCall['isolation'],
     work: TransactionWork,
   ): Promise<Outcome>
-  /** Lets work go on after its call has returned. `close` waits for it. */
-  inBackground(work: Promise<unknown>): void
+  /** Does work soon after its call has returned, together with that of other calls. `close` waits for it. */
+  later(work: () => Promise<unknown>): void
 }
 
 /** Enters `work` unless the key has a stored outcome, and stores one once all of its steps have. */
@@ -37,22 +39,22 @@ export async function runSteps(host: StepsHost, call: StepsCall, work: (steps: S
   const whole = await WholeRecord.open(context, attempt, encounter).catch((error) => encounter.refusalFor(error))
   if (whole.kind !== 'unfinished') return encounter.conclude(whole)
 
-  const sequence = new Sequence(host, call, attempt, whole)
+  const sequence = new Sequence(host, attempt, whole)
   const outcome = await sequence.run(work)
   if (outcome.unsettled) return outcome
   const answer = answerOf(outcome)
   if (answer.unstorable !== undefined) throw new UnstorableValueError(answer.unstorable, attempt.hash, outcome.value)
   const verdict = await whole.complete(answer, encounter.elapsedMs).catch((error) => encounter.refusalFor(error))
   if (verdict) return encounter.conclude(verdict)
-  host.inBackground(Promise.allSettled(sequence.hashes.map((step) => whole.shorten(step))))
+  host.later(() => Promise.allSettled(Array.from(sequence.steps, ([step, head]) => whole.shorten(step, head))))
   return outcome.threw ? outcome : { threw: false, value: answer.value }
 }
 
 /** One pass through the function of `once.steps`. */
 class Sequence {
-  readonly hashes: string[] = []
+  /** By its hash, the record of each step that this pass has written, if it is small. */
+  readonly steps = new Map<string, Head | undefined>()
   readonly #host: StepsHost
-  readonly #call: StepsCall
   readonly #whole: Attempt
   readonly #record: WholeRecord
   readonly #started = new Map<string, Promise<Outcome>>()
@@ -62,9 +64,8 @@ class Sequence {
   #hasUnsettledStep = false
   #ended = false
 
-  constructor(host: StepsHost, call: StepsCall, whole: Attempt, record: WholeRecord) {
+  constructor(host: StepsHost, whole: Attempt, record: WholeRecord) {
     this.#host = host
-    this.#call = call
     this.#whole = whole
     this.#record = record
   }
@@ -89,7 +90,10 @@ class Sequence {
   #step(name: string, work: (operation: Operation) => unknown, options: StepOptions = {}): Promise<unknown> {
     return this.#perform(name, work, () => {
       rejectUnknown('step', options, DOUBT_FIELDS)
-      return runOnce(this.#host.engine, this.#attemptOf(name, options), work, options.release)
+      const attempt = this.#attemptOf(name, options)
+      return runOnce(this.#host.engine, attempt, work, options.release, (head) => {
+        if (head.value.length <= MAX_KEPT_RECORD_BYTES) this.steps.set(attempt.hash, head)
+      })
     })
   }
 
@@ -146,20 +150,21 @@ class Sequence {
   }
 
   #attemptOf(name: string, options: StepOptions): Attempt {
-    const { engine } = this.#host
-    const { hash: whole, tenant, fingerprint } = this.#whole
-    const own = attemptOf(engine, { ...this.#call, ...options, input: undefined })
-    const hash = engine.hash(tenant, own.policy.route, `${whole} ${this.#record.identity.owner} ${name}`)
-    this.hashes.push(hash)
+    const { hash: whole, tenant, caller, fingerprint, policy, describe } = this.#whole
+    const { onInDoubt, reconciler } = doubtRulesOf(options)
+    const hash = this.#host.engine.hash(tenant, policy.route, `${whole} ${this.#record.identity.owner} ${name}`)
+    this.steps.set(hash, undefined)
     return {
-      ...own,
       hash,
+      tenant,
+      caller,
       fingerprint,
-      policy: { ...own.policy, ttlMs: resumableMs(own.policy), graceMs: 0 },
+      policy: { ...policy, onInDoubt, ttlMs: resumableMs(policy), graceMs: 0 },
       describe: (): Description => {
-        const described = own.describe?.() ?? NO_DESCRIPTION
+        const described = describe?.() ?? NO_DESCRIPTION
         return { ...described, labels: [...described.labels, 'step', name] }
       },
+      reconciler,
     }
   }
 }

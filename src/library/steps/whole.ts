@@ -116,16 +116,17 @@ export class WholeRecord {
   }
 
   /** Makes a step of the finished whole expire with it. If this fails, the step only stays longer. */
-  async shorten(step: string): Promise<void> {
+  async shorten(step: string, known: Head | undefined): Promise<void> {
     const { holdMs, records, segments } = this.#context
     const ttlMs = this.identity.ttlMs + this.identity.graceMs
     let large: string | undefined
-    await records.update(recordId(step), (head) => {
+    const shortened = (head: Head | undefined): RecordChange | undefined => {
       const record = head && decodeRecord(head.value)
       if (record?.state !== 'completed') return undefined
       if (record.envelope.body.kind === 'segments') large = answerName(step, record.identity.owner)
       return changeTo(step, undefined, { ...record, identity: { ...record.identity, ttlMs } }, { holdMs })
-    })
+    }
+    await records.update(recordId(step), shortened, known)
     if (large) await segments.expireIn(large, ttlMs + holdMs)
   }
 }
