@@ -1,6 +1,6 @@
 import { formatDuration } from '../../base/units.js'
 import type { Finding } from '../contract.js'
-import type { CheckResult } from '../finding.js'
+import { fail, ok, warn } from '../finding.js'
 import type { Database } from './database.js'
 
 /** Sweeps run far more often than this wherever a gateway is up. */
@@ -33,74 +33,70 @@ interface Facts {
 
 export async function diagnosePostgres(database: Database, auditMs: number): Promise<Finding[]> {
   const [facts] = (await database.query<Facts>(FACTS)) as [Facts]
-  return [
-    { check: 'persistence', ...persistence(facts) },
-    { check: 'replicas', ...replicas(facts) },
-    { check: 'space', ...space(facts) },
-    { check: 'audit', ...audit(facts, auditMs) },
-  ]
+  return [persistence(facts), replicas(facts), space(facts), audit(facts, auditMs)]
 }
 
-function persistence({ unsafe, alterable }: Facts): CheckResult {
-  if (unsafe.length === 0) return { level: 'ok', detail: 'every write is on disk before it is acknowledged' }
+function persistence({ unsafe, alterable }: Facts): Finding {
+  const check = 'persistence'
+  if (unsafe.length === 0) return ok(check, 'every write is on disk before it is acknowledged')
   if (!alterable) {
-    return {
-      level: 'warn',
-      detail: `with ${unsafe.join(' and ')} off, a power cut can lose claimed keys unless the storage beneath makes commits durable`,
-      fix: "On a managed service, check that the provider's storage does so, as Neon's does. On your own server, turn the settings on.",
-    }
+    return warn(
+      check,
+      `with ${unsafe.join(' and ')} off, a power cut can lose claimed keys unless the storage beneath makes commits durable`,
+      "On a managed service, check that the provider's storage does so, as Neon's does. On your own server, turn the settings on.",
+    )
   }
-  return {
-    level: 'fail',
-    detail: `with ${unsafe.join(' and ')} off, a power cut can lose claimed keys`,
-    fix: `Run ${unsafe.map((name) => `ALTER SYSTEM SET ${name} = on;`).join(' ')} SELECT pg_reload_conf();`,
-  }
+  return fail(
+    check,
+    `with ${unsafe.join(' and ')} off, a power cut can lose claimed keys`,
+    `Run ${unsafe.map((name) => `ALTER SYSTEM SET ${name} = on;`).join(' ')} SELECT pg_reload_conf();`,
+  )
 }
 
-function replicas({ standbys, synchronous }: Facts): CheckResult {
+function replicas({ standbys, synchronous }: Facts): Finding {
+  const check = 'replicas'
   if (synchronous && standbys === 0) {
-    return {
-      level: 'fail',
-      detail: 'writes wait for a synchronous standby, and none is connected',
-      fix: 'Start the standby that synchronous_standby_names names.',
-    }
+    return fail(
+      check,
+      'writes wait for a synchronous standby, and none is connected',
+      'Start the standby that synchronous_standby_names names.',
+    )
   }
-  if (synchronous) return { level: 'ok', detail: 'a synchronous standby acknowledges every write' }
-  if (standbys === 0) return { level: 'ok', detail: 'no standby: the store is as available as this one server' }
-  return {
-    level: 'warn',
-    detail: 'replication is asynchronous, so a failover can forget claimed keys',
-    fix: 'List every standby that may be promoted in synchronous_standby_names.',
-  }
+  if (synchronous) return ok(check, 'a synchronous standby acknowledges every write')
+  if (standbys === 0) return ok(check, 'no standby: the store is as available as this one server')
+  return warn(
+    check,
+    'replication is asynchronous, so a failover can forget claimed keys',
+    'List every standby that may be promoted in synchronous_standby_names.',
+  )
 }
 
-function space({ autovacuum, unswept }: Facts): CheckResult {
+function space({ autovacuum, unswept }: Facts): Finding {
+  const check = 'space'
   if (!autovacuum) {
-    return {
-      level: 'warn',
-      detail: 'autovacuum is off, so the space of expired records is never reused',
-      fix: 'Run ALTER SYSTEM SET autovacuum = on; SELECT pg_reload_conf();',
-    }
+    return warn(
+      check,
+      'autovacuum is off, so the space of expired records is never reused',
+      'Run ALTER SYSTEM SET autovacuum = on; SELECT pg_reload_conf();',
+    )
   }
-  if (!unswept) return { level: 'ok', detail: 'expired records are swept and vacuumed' }
-  return {
-    level: 'warn',
-    detail: `records that expired over ${formatDuration(SWEEP_LAG_MS)} ago still take up space`,
-    fix: 'Keep a gateway running, which sweeps them, and look in its log for store errors.',
-  }
+  if (!unswept) return ok(check, 'expired records are swept and vacuumed')
+  return warn(
+    check,
+    `records that expired over ${formatDuration(SWEEP_LAG_MS)} ago still take up space`,
+    'Keep a gateway running, which sweeps them, and look in its log for store errors.',
+  )
 }
 
-function audit({ guarded, audit_size: size }: Facts, auditMs: number): CheckResult {
+function audit({ guarded, audit_size: size }: Facts, auditMs: number): Finding {
+  const check = 'audit'
   if (!guarded) {
-    return {
-      level: 'fail',
-      detail: 'the triggers that keep onceward.audit append-only are disabled or gone',
-      fix: 'Run ALTER TABLE onceward.audit ENABLE TRIGGER USER; or restore them from a backup.',
-    }
+    return fail(
+      check,
+      'the triggers that keep onceward.audit append-only are disabled or gone',
+      'Run ALTER TABLE onceward.audit ENABLE TRIGGER USER; or restore them from a backup.',
+    )
   }
   const kept = Number.isFinite(auditMs) ? `for ${formatDuration(auditMs)}` : 'for good'
-  return {
-    level: 'ok',
-    detail: `onceward.audit holds ${size}; ${auditMs ? `new rows are kept ${kept}` : 'no rows are added'}`,
-  }
+  return ok(check, `onceward.audit holds ${size}; ${auditMs ? `new rows are kept ${kept}` : 'no rows are added'}`)
 }
