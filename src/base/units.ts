@@ -1,10 +1,13 @@
+export const HOUR_MS = 3_600_000
+export const DAY_MS = 24 * HOUR_MS
+
 const DURATION_UNITS: readonly (readonly [RegExp, number])[] = [
   [/^(ms|msecs?|milliseconds?)$/, 1],
   [/^(s|secs?|seconds?)$/, 1000],
   [/^(m|mins?|minutes?)$/, 60_000],
-  [/^(h|hrs?|hours?)$/, 3_600_000],
-  [/^(d|days?)$/, 86_400_000],
-  [/^(w|wks?|weeks?)$/, 604_800_000],
+  [/^(h|hrs?|hours?)$/, HOUR_MS],
+  [/^(d|days?)$/, DAY_MS],
+  [/^(w|wks?|weeks?)$/, 7 * DAY_MS],
 ]
 
 const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`
@@ -62,7 +65,7 @@ function inLargestUnit(amount: number, units: Readonly<Record<string, number>>):
 }
 
 export function formatDuration(durationMs: number): string {
-  return inLargestUnit(durationMs, { ms: 1, s: 1000, m: 60_000, h: 3_600_000 })
+  return inLargestUnit(durationMs, { ms: 1, s: 1000, m: 60_000, h: HOUR_MS })
 }
 
 export function formatSize(bytes: number): string {

@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { connect, type Socket } from 'node:net'
 import { connect as connectTls, type DetailedPeerCertificate, TLSSocket } from 'node:tls'
+import { DAY_MS } from '../base/units.js'
 import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
 import { CONNECT_TIMEOUT_MS } from '../http/client/client.js'
@@ -11,7 +12,6 @@ import { upstreamOf } from '../runtime/upstream.js'
 import type { Finding } from '../store/contract.js'
 import { fail, ok, warn } from '../store/finding.js'
 
-const DAY_MS = 86_400_000
 const EXPIRY_WARNING_DAYS = 21
 
 /** Connects as the gateway does. It sends no request that could have an effect. */

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { DAY_MS } from '../base/units.js'
 import type { Described, Store } from '../store/contract.js'
 import {
   after,
@@ -12,8 +13,6 @@ import {
   parts,
   read,
 } from './case.js'
-
-const DAY_MS = 86_400_000
 
 async function describe(store: Store, ...ids: string[]): Promise<readonly (Described | undefined)[]> {
   return (await store.describe?.(ids, (await store.lists?.()) ?? [])) ?? []

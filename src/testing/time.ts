@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { DAY_MS } from '../base/units.js'
 import type { Change, Head, Store } from '../store/contract.js'
 import {
   after,
@@ -22,7 +23,7 @@ import {
   sweepAll,
 } from './case.js'
 
-const YEAR_MS = 365 * 86_400_000
+const YEAR_MS = 365 * DAY_MS
 
 /** Gives a short-lived record with a part a long life. On a busy machine it can expire first, so this tries again. */
 async function extended(store: Store): Promise<Change> {

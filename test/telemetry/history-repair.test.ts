@@ -1,10 +1,11 @@
 import { expect, test } from 'vitest'
 import { systemClock } from '../../src/base/clock.js'
+import { DAY_MS, HOUR_MS } from '../../src/base/units.js'
 import { MemoryStore } from '../../src/store/memory/store.js'
 import { Records } from '../../src/store/records.js'
 import { History } from '../../src/telemetry/history/reader.js'
 import { repairHistory } from '../../src/telemetry/history/repair.js'
-import { DAY_MS, HOUR_MS, stepId, usageId } from '../../src/telemetry/history/rollup.js'
+import { stepId, usageId } from '../../src/telemetry/history/rollup.js'
 import { HistoryWriter } from '../../src/telemetry/history/writer.js'
 import { countOf, seriesKey } from '../../src/telemetry/tally.js'
 

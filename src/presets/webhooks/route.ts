@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../base/units.js'
 import type { Answer } from '../../engine/answer.js'
 import { ConfigError, messageOf, type Refusal, refuse } from '../../errors.js'
 import { Content, decoderFor, inflate } from '../../http/content.js'
@@ -14,7 +15,6 @@ import { allOf, senderField } from './sender.js'
 import type { WebhookSettings } from './settings.js'
 import type { Verify } from './signatures.js'
 
-const DAY_MS = 86_400_000
 /** A webhook's path is often its only secret, so a record shows just these words of it, and the provider's name. */
 const PATH_WORDS = ['api', 'v1', 'v2', 'hook', 'hooks', 'webhook', 'webhooks', 'events', 'callback', 'push', 'bot']
 

@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../base/units.js'
 import type { Scanned, Store } from '../contract.js'
 import { PROBE_PREFIX } from '../probe.js'
 import { CopyEnd, type Snapshot, TIME_SLACK_MS } from './snapshot.js'
@@ -5,7 +6,7 @@ import { Transfer } from './transfer.js'
 
 /** Starts the id of the record that a verified copy leaves in the target. Its age is that of the verification. */
 const RECEIPT_PREFIX = 'copied:'
-const RECEIPT_TTL_MS = 400 * 86_400_000
+const RECEIPT_TTL_MS = 400 * DAY_MS
 const PAGES_AT_ONCE = 4
 /** For each page. Such a record holds up to two calls' worth of parts in memory. */
 const RECORDS_WITH_PARTS_AT_ONCE = 8

@@ -1,7 +1,8 @@
+import { DAY_MS } from '../../base/units.js'
 import { Format } from '../../store/format.js'
 import type { Records } from '../../store/records.js'
 import { newStamp } from '../../store/stamp.js'
-import { DAY_MS, HISTORY_PREFIX, unlessDamaged } from './rollup.js'
+import { HISTORY_PREFIX, unlessDamaged } from './rollup.js'
 
 export const WATERMARK_ID = `${HISTORY_PREFIX}evictions`
 export const WATERMARK = new Format<{ readonly total: number }>('The count of evictions', 1)

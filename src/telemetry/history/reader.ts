@@ -1,17 +1,8 @@
+import { DAY_MS } from '../../base/units.js'
 import type { Records } from '../../store/records.js'
 import type { Conflict } from '../meter.js'
 import { addAll, addTo, type Tally, TENANT_BUCKETS } from '../tally.js'
-import {
-  DAY_MS,
-  ROLLUP,
-  type Rollup,
-  stepId,
-  stepStart,
-  type Tier,
-  tiersFor,
-  unlessDamaged,
-  usageId,
-} from './rollup.js'
+import { ROLLUP, type Rollup, stepId, stepStart, type Tier, tiersFor, unlessDamaged, usageId } from './rollup.js'
 
 /** An instance whose clock is this far ahead is still counted at once. */
 const SKEW_MS = 60_000

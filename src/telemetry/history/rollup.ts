@@ -1,9 +1,9 @@
+import { DAY_MS, HOUR_MS } from '../../base/units.js'
 import { FormatError, unlessUnreadable } from '../../errors.js'
 import { Format } from '../../store/format.js'
 import type { Conflict } from '../meter.js'
 
-export const HOUR_MS = 3_600_000
-export const DAY_MS = 24 * HOUR_MS
+export { DAY_MS }
 
 /** What the whole fleet counted in one step of time. */
 export interface Rollup {

@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../../base/units.js'
 import { doubtLeftMs, doubtLifetimeMs } from '../../../engine/record/change.js'
 import { decodeRecord } from '../../../engine/record/codec.js'
 import { doubtIn } from '../../../engine/record/decide.js'
@@ -8,11 +9,11 @@ import { Format } from '../../../store/format.js'
 import type { Edit } from '../../../store/records.js'
 
 /** About as long as providers go on delivering. */
-const RESEND_FOR_MS = 3 * 86_400_000
+const RESEND_FOR_MS = 3 * DAY_MS
 /** The wait after a delivery that failed. It doubles each time. */
 const BACKOFF_MS = { first: 1000, most: 300_000 }
 /** The store keeps the record this much longer than its doubt, so that an instance ends it and says so. */
-const MARGIN_MS = 14 * 86_400_000
+const MARGIN_MS = 14 * DAY_MS
 /** More than two instances' clocks differ by. */
 const CLOCK_MARGIN_MS = 3_600_000
 
