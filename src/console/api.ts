@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { parseJsonBytes } from '../base/json.js'
 import { duration, integer, oneOf } from '../base/settings.js'
 import { isOperationHash } from '../engine/record/identity.js'
 import { MAX_IN_DOUBT } from '../engine/settle/lookup.js'
@@ -97,21 +98,13 @@ export async function answerApi(
   const body = inbound.method === 'POST' ? await inbound.readBody(MAX_BODY_BYTES) : undefined
   if (isRefusal(body)) return sendProblem(outbound, body)
   try {
-    const query = new URLSearchParams(inbound.url.slice(path.length))
-    sendJson(outbound, 200, await call(deployment, body ? jsonIn(body) : Object.fromEntries(query)))
+    const input = body ? parseJsonBytes(body) : Object.fromEntries(new URLSearchParams(inbound.url.slice(path.length)))
+    if (input === undefined) throw new ConfigError('The body is not JSON.')
+    sendJson(outbound, 200, await call(deployment, input))
   } catch (error) {
     const wrong = error instanceof z.ZodError || error instanceof ConfigError || error instanceof OperatorError
     const detail = error instanceof z.ZodError ? problemsOf(error) : messageOf(error)
     const status = error instanceof StaleError ? 409 : undefined
     sendProblem(outbound, refuse(wrong ? 'bad_request' : 'store_unavailable', { detail }), status)
-  }
-}
-
-/** The parser's own message would quote the body, which may hold a raw key. */
-function jsonIn(body: Buffer): unknown {
-  try {
-    return JSON.parse(new TextDecoder().decode(body))
-  } catch {
-    throw new ConfigError('The body is not JSON.')
   }
 }

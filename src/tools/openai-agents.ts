@@ -1,4 +1,5 @@
 import { inspect } from 'node:util'
+import { parseJson } from '../base/json.js'
 import { OncewardError, type Refusal } from '../errors.js'
 import { type Counter, copyWith, counterFor, type Guard } from './guard.js'
 import { OPERATION, type RunningTool } from './operation.js'
@@ -40,7 +41,8 @@ export function guardAgentsTool(guard: Guard, tool: AgentsTool): AgentsTool {
 
   async function invoke(context: RunContext, input: string, details: Details = {}): Promise<unknown> {
     const callId = details.toolCall?.callId
-    const call = { tool: tool.name, callId, args: parsed(input), signal: details.signal, namespace }
+    const json = parseJson(input)
+    const call = { tool: tool.name, callId, args: json === undefined ? input : json, signal: details.signal, namespace }
     const performing = perform(
       guard,
       { ...call, counter: counterOf(context, callId) },
@@ -125,14 +127,6 @@ function mayBeTimeout(result: unknown, isFromErrorFunction: boolean): boolean {
 
 function symbolOf(object: object, description: string): symbol | undefined {
   return Object.getOwnPropertySymbols(object).find((symbol) => symbol.description === description)
-}
-
-function parsed(input: string): unknown {
-  try {
-    return JSON.parse(input)
-  } catch {
-    return input
-  }
 }
 
 async function parsedBySchema(tool: AgentsTool, input: unknown): Promise<unknown> {

@@ -1,3 +1,4 @@
+import { parseJson } from '../base/json.js'
 import { digest } from '../engine/record/identity.js'
 import { messageOf } from '../errors.js'
 import { type Fields, fieldsOf, textOf } from '../presets/openclaw/protocol.js'
@@ -34,12 +35,9 @@ export class Conversation {
 
   /** Says whether the text was a transcript record. */
   read(json: string, where: string): boolean {
-    let record: Fields
-    try {
-      record = fieldsOf(JSON.parse(json))
-    } catch {
-      return this.lose(where, 'It is not valid JSON.')
-    }
+    const value = parseJson(json)
+    if (value === undefined) return this.lose(where, 'It is not valid JSON.')
+    const record = fieldsOf(value)
     if (typeof record.type !== 'string') return this.lose(where, 'It is not a transcript record: it has no type.')
     const message = fieldsOf(record.message)
     if (record.type !== 'message') return true

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer'
 import { isDeepStrictEqual } from 'node:util'
 import { z } from 'zod'
+import { parseJson } from '../../base/json.js'
 import { oneOf, scalar } from '../../base/settings.js'
 import { isOperationHash } from '../../engine/record/identity.js'
 import { ConfigError } from '../../errors.js'
@@ -78,18 +79,10 @@ export function parseVerdicts(bytes: Buffer): VerdictFile {
 
 /** A line that is not JSON has the value `undefined`. */
 function valuesIn(text: string): (readonly [place: string, value: unknown])[] {
-  const whole = jsonIn(text)
+  // Trimming also takes off a byte order mark, which JSON does not allow.
+  const whole = parseJson(text.trim())
   if (Array.isArray(whole)) return whole.map((value, index) => [`Item ${index + 1}`, value])
   return text
     .split(/\r\n|[\r\n]/)
-    .flatMap((line, index) => (line.trim() ? [[`Line ${index + 1}`, jsonIn(line)] as const] : []))
-}
-
-function jsonIn(text: string): unknown {
-  try {
-    // A byte order mark counts as white space here, and not in JSON.
-    return JSON.parse(text.trim())
-  } catch {
-    return undefined
-  }
+    .flatMap((line, index) => (line.trim() ? [[`Line ${index + 1}`, parseJson(line.trim())] as const] : []))
 }

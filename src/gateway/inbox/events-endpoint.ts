@@ -1,3 +1,4 @@
+import { parseJsonBytes } from '../../base/json.js'
 import { isRefusal, OncewardError, PROBLEMS, type Refusal, refuse } from '../../errors.js'
 import { decodeSmall, roomToInflate } from '../../http/body/decoding.js'
 import { onThread } from '../../http/body/examiner.js'
@@ -10,7 +11,6 @@ import type { Ingested } from '../../inbox/intake/intake.js'
 import { RECEIPTS } from '../../inbox/intake/receipt.js'
 
 const MAX_BATCH_EVENTS = 1000
-const UTF8 = new TextDecoder()
 
 export interface Posting {
   readonly inbox: Inbox
@@ -53,11 +53,9 @@ async function readJson(inbound: NodeInbound, maxBytes: number): Promise<unknown
   const sent = await inbound.readBody(maxBytes)
   const body = isRefusal(sent) ? sent : await decoded(inbound, sent, maxBytes)
   if (isRefusal(body)) throw new OncewardError(body)
-  try {
-    return JSON.parse(UTF8.decode(body))
-  } catch {
-    throw new OncewardError(refuse('bad_request', { detail: 'The body is not valid JSON. Nothing was queued.' }))
-  }
+  const input = parseJsonBytes(body)
+  if (input !== undefined) return input
+  throw new OncewardError(refuse('bad_request', { detail: 'The body is not valid JSON. Nothing was queued.' }))
 }
 
 async function decoded(inbound: NodeInbound, sent: Buffer, maxBytes: number): Promise<Buffer | Refusal> {

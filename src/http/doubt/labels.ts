@@ -1,5 +1,6 @@
 import { unescape as decodePercent } from 'node:querystring'
 import { z } from 'zod'
+import { parseJson } from '../../base/json.js'
 import { scalar } from '../../base/settings.js'
 import { LABEL_NAME, LABEL_NAME_RULE, MAX_LABELS } from '../../engine/record/description.js'
 import type { Content } from '../content.js'
@@ -92,9 +93,5 @@ function fieldsIn(content: Content, pointers: readonly (readonly string[])[]): (
 /** A string's content, or a number or a boolean as it is written. An object or a list could hold the whole body. */
 function textOf(json: string | undefined): string | undefined {
   if (json === undefined || /^[{[n#]/.test(json)) return undefined
-  try {
-    return json.startsWith('"') ? (JSON.parse(json) as string) : json
-  } catch {
-    return undefined
-  }
+  return json.startsWith('"') ? (parseJson(json) as string | undefined) : json
 }

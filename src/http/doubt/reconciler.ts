@@ -1,3 +1,4 @@
+import { parseJsonBytes } from '../../base/json.js'
 import type { InDoubt, Reconciler } from '../../engine/record/record.js'
 import { factsOf, type OperationFacts } from '../../engine/settle/facts.js'
 import { messageOf } from '../../errors.js'
@@ -36,11 +37,9 @@ export class Reconcilers {
       const posted = await this.#poster.post({ url, token: token?.reveal() }, {}, facts, signal)
       if (posted.kind !== 'answered') throw new Error(`${url.origin} gave no answer: ${messageOf(posted.cause)}`)
       if (posted.status < 200 || posted.status > 299) throw new Error(`${url.origin} answered ${posted.status}`)
-      try {
-        return JSON.parse(new TextDecoder().decode(posted.body))
-      } catch {
-        throw new Error('the answer is not JSON')
-      }
+      const answer = parseJsonBytes(posted.body)
+      if (answer === undefined) throw new Error('the answer is not JSON')
+      return answer
     }
     this.#add(route, after?.ms ?? timeoutMs, ask)
   }

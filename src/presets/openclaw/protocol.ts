@@ -1,3 +1,4 @@
+import { parseJson } from '../../base/json.js'
 import { PROBLEMS, type Refusal } from '../../errors.js'
 
 /** A JSON object from the wire. Nothing is known of its members until they are checked. */
@@ -17,11 +18,7 @@ export function fieldsOf(value: unknown): Fields {
 
 /** Reads JSON as OpenClaw does. Anything but an object has no fields. */
 export function parseFields(json: Buffer | string): Fields {
-  try {
-    return fieldsOf(JSON.parse(json.toString()))
-  } catch {
-    return NO_FIELDS
-  }
+  return fieldsOf(parseJson(json.toString()))
 }
 
 /** OpenClaw trims its ids and keys, and takes a blank one for none. */

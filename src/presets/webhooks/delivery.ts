@@ -1,4 +1,5 @@
 import { parse as parseForm } from 'node:querystring'
+import { parseJson } from '../../base/json.js'
 import type { Refusal } from '../../errors.js'
 import { Content } from '../../http/content.js'
 import type { Inbound } from '../../http/exchange.js'
@@ -61,18 +62,10 @@ function documentsOfForm(content: Content): Content[] {
   // A body parser before a middleware has turned the form into JSON already.
   const fields = /^\s*[{[]/.test(text) ? text : formAsJson(text)
   const payload = jsonAt(fields, ['payload'])
-  const documents = payload?.startsWith('"') ? [fields, unquoted(payload)] : [fields]
+  const documents = payload?.startsWith('"') ? [fields, String(parseJson(payload) ?? '')] : [fields]
   return documents.map((document) => new Content(Buffer.from(document)))
 }
 
 function formAsJson(text: string): string {
   return JSON.stringify(parseForm(text, '&', '=', { maxKeys: MAX_FORM_FIELDS }))
-}
-
-function unquoted(json: string): string {
-  try {
-    return JSON.parse(json) as string
-  } catch {
-    return ''
-  }
 }
