@@ -1,5 +1,5 @@
-import { randomUUID } from 'node:crypto'
-import { mkdir, open, readdir, rename, rm, stat, writeFile } from 'node:fs/promises'
+import { randomBytes, randomUUID } from 'node:crypto'
+import { link, mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises'
 import { homedir } from 'node:os'
 import { dirname, isAbsolute, join } from 'node:path'
 
@@ -41,17 +41,38 @@ export async function writeDurably(path: string, bytes: Buffer | string): Promis
 }
 
 /**
+ * The text of a private file that holds a secret. A missing one is made first, with 32 random bytes. A link appears
+ * whole and replaces nothing, so processes that race all read the winner's secret.
+ */
+export async function readOrCreateSecret(path: string, ending: string = ''): Promise<string> {
+  const found = await readFile(path, 'utf8').catch(unlessMissing)
+  if (found !== undefined) return found
+  const draft = `${path}.${randomUUID()}`
+  await writeDurably(draft, randomBytes(32).toString('base64url') + ending)
+  try {
+    await link(draft, path)
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error
+  } finally {
+    await rm(draft)
+  }
+  return readFile(path, 'utf8')
+}
+
+/**
  * The files of `writeDurably` whose names end in `suffix`. It removes the drafts of such files that a crash has left,
  * and nothing else, since the folder may hold a user's own files too.
  */
 export async function listDurable(folder: string, suffix: string): Promise<string[]> {
   const names = (await readdir(folder).catch(unlessMissing)) ?? []
   const drafts = names.filter((name) => DRAFT_ENDING.test(name) && name.replace(DRAFT_ENDING, '').endsWith(suffix))
-  for (const name of drafts) {
-    const draft = await stat(join(folder, name)).catch(unlessMissing)
-    if (draft && Date.now() - draft.mtimeMs > DRAFT_LIFE_MS) await rm(join(folder, name), { force: true })
-  }
+  for (const name of drafts) await removeIfOlder(join(folder, name), DRAFT_LIFE_MS)
   return names.filter((name) => name.endsWith(suffix))
+}
+
+export async function removeIfOlder(path: string, ageMs: number): Promise<void> {
+  const found = await stat(path).catch(unlessMissing)
+  if (found && Date.now() - found.mtimeMs > ageMs) await rm(path, { force: true })
 }
 
 /** For `.catch`: a missing file is `undefined`, and any other failure stays one. */

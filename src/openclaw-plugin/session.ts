@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto'
 import { readFileSync } from 'node:fs'
-import { rm, stat } from 'node:fs/promises'
+import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { z } from 'zod'
-import { listDurable, unlessMissing, writeDurably } from '../base/files.js'
+import { listDurable, removeIfOlder, writeDurably } from '../base/files.js'
 import { DEFAULT_POLICY } from '../engine/record/record.js'
 import { messageOf } from '../errors.js'
 import { type UnseenCall, UnseenCalls } from '../presets/openclaw/tools/unseen-calls.js'
@@ -84,8 +84,5 @@ function load(path: string, warn: (message: string) => void): [string, UnseenCal
 
 /** Removes the files of sessions that never went on, once their operations have expired. */
 export async function removeStale(folder: string): Promise<void> {
-  for (const name of await listDurable(folder, '.json')) {
-    const found = await stat(join(folder, name)).catch(unlessMissing)
-    if (found && Date.now() - found.mtimeMs > DEFAULT_POLICY.doubtMs) await rm(join(folder, name), { force: true })
-  }
+  for (const name of await listDurable(folder, '.json')) await removeIfOlder(join(folder, name), DEFAULT_POLICY.doubtMs)
 }

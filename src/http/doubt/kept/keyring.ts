@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto'
-import { link, mkdir, readFile, rm, writeFile } from 'node:fs/promises'
+import { readFile } from 'node:fs/promises'
 import type { IncomingHttpHeaders } from 'node:http'
-import { dirname, join } from 'node:path'
+import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { deflateRaw, inflateRaw } from 'node:zlib'
 import { LRUCache } from 'lru-cache'
+import { readOrCreateSecret } from '../../../base/files.js'
 import { digest } from '../../../engine/record/identity.js'
 import { Format } from '../../../store/format.js'
 import { seal, unseal } from '../../policy/identity/seal.js'
@@ -51,8 +52,8 @@ export class Keyring {
   }
 
   async encrypt(route: Route, { body, ...head }: KeptRequest): Promise<Buffer> {
-    this.#own ??= await this.#readOwn().catch(() => this.#createOwn().catch(() => undefined))
-    const key = newKey()
+    this.#own ??= await readOrCreateSecret(this.#path).catch(() => undefined)
+    const key = randomBytes(32).toString('base64url')
     const secrets = [...secretsOf(route, head), ...(this.#own ? [this.#own] : [])]
     const keys = secrets.map((secret) => [digest(secret), seal([key], { key: secret, credentials: '' })])
     const packed = await promisify(deflateRaw)(body)
@@ -62,7 +63,7 @@ export class Keyring {
 
   /** `undefined` when this instance has none of the copy's secrets. */
   async decrypt(copy: Buffer): Promise<KeptRequest | undefined> {
-    const own = this.#own ?? (await this.#readOwn().catch(() => undefined))
+    const own = this.#own ?? (await readFile(this.#path, 'utf8').catch(() => undefined))
     const { fields, payload } = COPY.decode(copy)
     for (const [name, sealedKey] of Object.entries(fields)) {
       const secret = own && digest(own) === name ? own : (this.#configured.get(name) ?? this.#learnt.get(name))
@@ -72,20 +73,6 @@ export class Keyring {
         return { ...JSON.parse(head), body: await promisify(inflateRaw)(Buffer.from(packed, 'base64')) }
     }
     return undefined
-  }
-
-  #readOwn(): Promise<string> {
-    return readFile(this.#path, 'utf8')
-  }
-
-  /** Several processes may share the folder. The first link wins, and is whole when it appears. */
-  async #createOwn(): Promise<string> {
-    const draft = `${this.#path}.${newKey()}`
-    await mkdir(dirname(draft), { recursive: true, mode: 0o700 })
-    await writeFile(draft, newKey(), { mode: 0o600, flush: true })
-    await link(draft, this.#path).catch(() => {})
-    await rm(draft)
-    return this.#readOwn()
   }
 }
 
@@ -99,8 +86,4 @@ function secretsOf({ resending }: Route, { url, headers }: Addressed): readonly 
   if (resending?.secrets.length) return resending.secrets
   // A signature differs for each delivery, so no later one could teach it.
   return [JSON.stringify([url, credentialsIn(headers).filter(([name]) => !/signature|hmac/.test(name))])]
-}
-
-function newKey(): string {
-  return randomBytes(32).toString('base64url')
 }
