@@ -1,13 +1,11 @@
-import { once } from 'node:events'
-import { connect, isIP } from 'node:net'
-import { connect as connectTls } from 'node:tls'
+import { isIP } from 'node:net'
 import { bareHost } from '../base/address.js'
 import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
-import { CONNECT_TIMEOUT_MS } from '../http/client/client.js'
 import type { ReconcileSettings } from '../http/doubt/settings.js'
 import type { Finding } from '../store/contract.js'
 import { fail, ok, warn } from '../store/finding.js'
+import { connectTo } from './connect.js'
 
 const CHECK = 'reconcile'
 
@@ -34,20 +32,12 @@ export async function examineReconcilers({ reconcile, routes, gateway }: Config)
 
 async function reach(name: string, { url }: ReconcileSettings): Promise<Finding> {
   const host = bareHost(url.hostname)
-  const secure = url.protocol === 'https:'
-  const port = Number(url.port || (secure ? 443 : 80))
-  const socket = secure ? connectTls({ host, port, servername: isIP(host) ? '' : host }) : connect(port, host)
-  socket.setTimeout(CONNECT_TIMEOUT_MS, () => socket.destroy(new Error('the connection timed out')))
   try {
-    await once(socket, secure ? 'secureConnect' : 'connect')
+    const socket = await connectTo(url, { servername: isIP(host) ? '' : host })
+    socket.destroy()
     return ok(CHECK, `${url.origin} accepts connections`)
   } catch (error) {
-    return fail(
-      CHECK,
-      `${url.origin} cannot be reached: ${messageOf(error).trim()}`,
-      `Start the app, or correct ${name}.url.`,
-    )
-  } finally {
-    socket.destroy()
+    const fix = `Start the app, or correct ${name}.url.`
+    return fail(CHECK, `${url.origin} cannot be reached: ${messageOf(error).trim()}`, fix)
   }
 }

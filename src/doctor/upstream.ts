@@ -1,32 +1,26 @@
-import { once } from 'node:events'
-import { connect, type Socket } from 'node:net'
-import { connect as connectTls, type DetailedPeerCertificate, TLSSocket } from 'node:tls'
+import type { Socket } from 'node:net'
+import { type DetailedPeerCertificate, TLSSocket } from 'node:tls'
 import { DAY_MS } from '../base/units.js'
 import type { Config } from '../config/schema.js'
 import { messageOf } from '../errors.js'
-import { CONNECT_TIMEOUT_MS } from '../http/client/client.js'
 import { isLoopback } from '../http/server/peers.js'
 import { presetNamed } from '../presets/index.js'
 import type { Needs } from '../presets/preset.js'
 import { upstreamOf } from '../runtime/upstream.js'
 import type { Finding } from '../store/contract.js'
 import { fail, ok, warn } from '../store/finding.js'
+import { connectTo } from './connect.js'
 
 const EXPIRY_WARNING_DAYS = 21
 
 /** Connects as the gateway does. It sends no request that could have an effect. */
 export async function examineUpstream(config: Config): Promise<Finding[]> {
   const upstream = upstreamOf(config)
-  const { url, hostname: host } = upstream
-  const secure = url.protocol === 'https:'
-  const port = Number(url.port || (secure ? 443 : 80))
-  // The verdict on the certificate is read from the socket, so that a bad chain can be told from a dead host.
-  const socket: Socket = secure
-    ? connectTls({ host, port, ...upstream.tls, rejectUnauthorized: false })
-    : connect(port, host)
-  socket.setTimeout(CONNECT_TIMEOUT_MS, () => socket.destroy(new Error('the connection timed out')))
+  const { url } = upstream
+  let socket: Socket | undefined
   try {
-    await once(socket, secure ? 'secureConnect' : 'connect')
+    // The verdict on the certificate is read from the socket, so that a bad chain can be told from a dead host.
+    socket = await connectTo(url, { ...upstream.tls, rejectUnauthorized: false })
     const findings = [ok('upstream', `${url.origin} accepts connections`)]
     if (socket instanceof TLSSocket) findings.push(certificate(socket))
     const { localAddress } = socket
@@ -40,7 +34,7 @@ export async function examineUpstream(config: Config): Promise<Finding[]> {
     const fix = 'Start the upstream, or correct the scheme, host and port of gateway.upstream.'
     return [fail('upstream', `${url.origin} cannot be reached: ${messageOf(error).trim()}`, fix)]
   } finally {
-    socket.destroy()
+    socket?.destroy()
     await upstream.close()
   }
 }
