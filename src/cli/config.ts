@@ -6,7 +6,7 @@ import { settingPaths } from '../config/schema.js'
 import { ConfigError } from '../errors.js'
 import { routeTableOf } from '../runtime/routes.js'
 import type { DataFlags } from './options.js'
-import { print, printJson } from './output.js'
+import { printResult } from './output.js'
 
 /** Prints the value in force, with secrets masked. A route is named by its id or its position. */
 export async function getSetting(key: string | undefined, flags: DataFlags): Promise<void> {
@@ -28,13 +28,13 @@ export async function getSetting(key: string | undefined, flags: DataFlags): Pro
   if (key !== undefined && value === undefined && !known.includes(key)) {
     throw new ConfigError(`${key} is not a setting. Did you mean ${closest(key, known)}?`)
   }
-  if (flags.json) printJson(value ?? null)
-  else print(typeof value === 'object' ? stringify(value).trimEnd() : String(value ?? ''))
+  printResult(flags, value ?? null, typeof value === 'object' ? stringify(value).trimEnd() : String(value ?? ''))
 }
 
 export async function checkConfig(flags: DataFlags): Promise<void> {
   const config = await loadConfig(flags)
   const routes = (await routeTableOf(config)).routes.map(({ id }) => id)
-  if (flags.json) printJson({ ok: true, store: config.store.url, routes })
-  else print(`The config is valid. Store: ${config.store.url.toJSON()}. Routes: ${routes.join(', ')}.`)
+  const { url } = config.store
+  const text = `The config is valid. Store: ${url.toJSON()}. Routes: ${routes.join(', ')}.`
+  printResult(flags, { ok: true, store: url, routes }, text)
 }

@@ -10,6 +10,16 @@ export function printJson(value: unknown): void {
   print(JSON.stringify(value, null, 2))
 }
 
+/** Prints `value` under `--json`, and otherwise `text`. */
+export function printResult({ json }: { readonly json?: boolean }, value: unknown, text: string): void {
+  if (json) printJson(value)
+  else print(text)
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`
+}
+
 /** Users' text with its control characters spelled out, so that it cannot drive the terminal or forge a line. */
 export function printable(value: unknown): string {
   return String(value ?? '').replace(

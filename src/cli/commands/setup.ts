@@ -3,7 +3,7 @@ import { VERSION } from '../../base/version.js'
 import type { Flags } from '../../config/load.js'
 import type { InitFlags } from '../init.js'
 import { type DataFlags, withConfig, withData } from '../options.js'
-import { print, printJson } from '../output.js'
+import { printResult } from '../output.js'
 
 export function addSetupCommands(program: Command): void {
   withConfig(program.command('serve').description('run the gateway in front of an upstream'))
@@ -27,7 +27,7 @@ export function addSetupCommands(program: Command): void {
     .command('version')
     .description('print the version')
     .option('--json', 'print JSON')
-    .action(({ json }: DataFlags) => (json ? printJson({ version: VERSION, node: process.version }) : print(VERSION)))
+    .action((flags: DataFlags) => printResult(flags, { version: VERSION, node: process.version }, VERSION))
 
   const config = program.command('config').description('show or check the settings in force')
   withData(config.command('get [key]').description('print one setting, such as store.lease, or all of them')).action(

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { request } from 'undici'
-import { print, printTable } from '../output.js'
+import { counted, print, printTable } from '../output.js'
 import { SampleAgent } from './agent.js'
 import { DemoGateway, MAIN } from './gateway.js'
 import { TOOL_SERVER, ToolClient } from './tool-client.js'
@@ -76,10 +76,6 @@ async function deliverEvent({ url, token }: DemoGateway, sessionKey: string): Pr
     if (page.turns.length > 0) return page.turns.map(({ reply }) => reply).join('\n')
   }
   throw new Error('the event got no turn')
-}
-
-function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`
 }
 
 export async function demo(): Promise<void> {

@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises'
 import { needing } from '../../base/optional.js'
 import { gatherFacts } from '../../report/facts.js'
-import { print, printJson } from '../output.js'
+import { printResult } from '../output.js'
 import { type SinceFlags, withHistory } from './metrics.js'
 
 export interface ReportFlags extends SinceFlags {
@@ -14,7 +14,6 @@ export async function report(flags: ReportFlags): Promise<void> {
   return withHistory(flags, async (history, config, records) => {
     const facts = await gatherFacts(config, records, history, flags.since)
     await writeFile(flags.out, await renderReport(facts, flags.font))
-    if (flags.json) printJson({ out: flags.out, ...facts, plot: undefined })
-    else print(`The report is in ${flags.out}.`)
+    printResult(flags, { out: flags.out, ...facts, plot: undefined }, `The report is in ${flags.out}.`)
   })
 }

@@ -2,7 +2,7 @@ import { pipeline } from 'node:stream/promises'
 import type { ArchiveEntry } from '../../engine/archive/entry.js'
 import { pairsOf } from '../../http/headers.js'
 import type { ArchivedOperations } from '../../operator/archive.js'
-import { note, print, printJson, printTable } from '../output.js'
+import { note, print, printJson, printResult, printTable } from '../output.js'
 import { withOperator } from '../with-store.js'
 import { type TargetFlags, targetOf } from './keys.js'
 
@@ -28,8 +28,7 @@ export function erase(action: 'redact' | 'forget', target: string | undefined, f
   const result = action === 'redact' ? 'redacted' : 'forgotten'
   return withOperator(flags, async ({ archive }) => {
     const hash = await archive.erase(await targetOf(target, flags), result)
-    if (flags.json) printJson({ hash, result })
-    else print(`Operation ${hash} is ${result} in the archive.`)
+    printResult(flags, { hash, result }, `Operation ${hash} is ${result} in the archive.`)
   })
 }
 

@@ -1,15 +1,11 @@
 import { createInterface } from 'node:readline'
 import { type Problems, resultOf } from '../../operator/bulk.js'
 import type { DataFlags } from '../options.js'
-import { note, print, printable, printJson } from '../output.js'
+import { counted, note, print, printable, printJson } from '../output.js'
 
 export interface BulkFlags extends DataFlags {
   readonly all?: boolean
   readonly yes?: boolean
-}
-
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`
 }
 
 /** Throws unless `--yes` was given, or a person at a terminal agrees to the `plan`. */

@@ -5,7 +5,7 @@ import type { OperationFilter } from '../../operator/filter.js'
 import type { Operations } from '../../operator/operations.js'
 import type { Target } from '../../operator/target.js'
 import type { DataFlags } from '../options.js'
-import { note, print, printable, printJson, printTable } from '../output.js'
+import { note, print, printable, printJson, printResult, printTable } from '../output.js'
 import { withOperator } from '../with-store.js'
 
 const DEFAULT_LIMIT = 1000
@@ -70,15 +70,8 @@ export function inspect(target: string | undefined, flags: TargetFlags): Promise
 export function postmortem(target: string | undefined, flags: TargetFlags): Promise<void> {
   return withOperation(target, flags, ({ hash, route, schema_version, tenant, state, outcome }) => {
     const fields = { hash, route, schema_version, tenant, outcome: `${state}:${outcome}` }
-    if (flags.json) print(JSON.stringify(fields))
-    else
-      print(
-        printable(
-          Object.entries(fields)
-            .map(([name, value]) => `${name}=${value ?? ''}`)
-            .join(' '),
-        ),
-      )
+    const pairs = Object.entries(fields).map(([name, value]) => `${name}=${value ?? ''}`)
+    print(flags.json ? JSON.stringify(fields) : printable(pairs.join(' ')))
   })
 }
 
@@ -107,8 +100,7 @@ export function act(
   return withOperation(target, flags, async (summary, operations) => {
     const { hash } = summary
     await action(operations, summary)
-    if (flags.json) printJson({ hash, result })
-    else print(`Operation ${hash} is ${result}.`)
+    printResult(flags, { hash, result }, `Operation ${hash} is ${result}.`)
   })
 }
 

@@ -4,9 +4,9 @@ import type { EventView } from '../../inbox/sessions/transcript.js'
 import { firstPage } from '../../operator/context.js'
 import type { InboxSessions, SessionAction, SessionFilter } from '../../operator/sessions.js'
 import type { DataFlags } from '../options.js'
-import { note, print, printable, printJson, printTable } from '../output.js'
+import { counted, note, print, printable, printJson, printResult, printTable } from '../output.js'
 import { withOperator } from '../with-store.js'
-import { type BulkFlags, confirm, counted, reportBulk } from './bulk.js'
+import { type BulkFlags, confirm, reportBulk } from './bulk.js'
 
 export interface SessionFlags extends DataFlags {
   readonly tenant?: string
@@ -74,8 +74,8 @@ export async function settle(action: SessionAction, key: string | undefined, fla
   return withSession(key, flags, async (sessions, address) => {
     const settled = await sessions[action](address, flags.attempt)
     const { ofTurn, ofLetters } = WORDS[action]
-    if (flags.json) printJson(settled)
-    else print(settled.turn ? `Turn ${settled.turn} ${ofTurn}.` : `Dead letters ${ofLetters}: ${settled.deadLetters}.`)
+    const text = settled.turn ? `Turn ${settled.turn} ${ofTurn}.` : `Dead letters ${ofLetters}: ${settled.deadLetters}.`
+    printResult(flags, settled, text)
   })
 }
 
@@ -95,8 +95,8 @@ function settleAll(action: SessionAction, flags: SettleFlags): Promise<void> {
 export function forget(key: string, flags: SessionFlags): Promise<void> {
   return withSession(key, flags, async (sessions, address) => {
     await sessions.forget(address)
-    if (flags.json) printJson({ ...address, forgotten: true })
-    else print('The session is erased. An event that is delivered again will be taken for new.')
+    const text = 'The session is erased. An event that is delivered again will be taken for new.'
+    printResult(flags, { ...address, forgotten: true }, text)
   })
 }
 
