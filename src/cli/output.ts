@@ -45,3 +45,8 @@ export function printTable(rows: readonly (readonly unknown[])[]): void {
       .join('\n'),
   )
 }
+
+/** A table with a heading. Each column is its title, and what it shows of a row. */
+export function printColumns<Row>(rows: readonly Row[], columns: Record<string, (row: Row) => unknown>): void {
+  printTable([Object.keys(columns), ...rows.map((row) => Object.values(columns).map((cell) => cell(row)))])
+}

@@ -55,28 +55,16 @@ function drawTiles(sheet: Sheet, figures: Figures): void {
 
 function listRoutes(sheet: Sheet, { routes, figures }: Facts): void {
   sheet.heading('Routes')
-  sheet.table(
-    [
-      ['Route', 18],
-      ['Match', 24],
-      ['Risk', 11],
-      ['Key', 9],
-      ['Schema', 8],
-      ['TTL', 7],
-      ['Executed', 11, 'right'],
-      ['Replayed', 11, 'right'],
-    ],
-    routes.map((route) => [
-      route.id,
-      route.match,
-      route.risk ?? '–',
-      route.requires_idempotency ? 'required' : 'optional',
-      route.schema_version,
-      route.ttl,
-      count(route.executed),
-      count(route.replayed),
-    ]),
-  )
+  sheet.table(routes, [
+    ['Route', 18, ({ id }) => id],
+    ['Match', 24, ({ match }) => match],
+    ['Risk', 11, ({ risk }) => risk ?? '–'],
+    ['Key', 9, (route) => (route.requires_idempotency ? 'required' : 'optional')],
+    ['Schema', 8, (route) => route.schema_version],
+    ['TTL', 7, ({ ttl }) => ttl],
+    ['Executed', 11, ({ executed }) => count(executed), 'right'],
+    ['Replayed', 11, ({ replayed }) => count(replayed), 'right'],
+  ])
   const rest = (field: 'executed' | 'replayed'): number =>
     routes.reduce((left, route) => left - route[field], figures[field])
   if (rest('executed') + rest('replayed') > 0) {
@@ -92,14 +80,11 @@ function listRefusals(sheet: Sheet, { top_refusals: refusals }: Facts): void {
   const meaning = (code: string): string => PROBLEMS[code as ErrorCode]?.detail.split('. ')[0] ?? ''
   if (refusals.length === 0) sheet.line('No request was refused.')
   else
-    sheet.table(
-      [
-        ['Code', 22],
-        ['Meaning', 66],
-        ['Count', 11, 'right'],
-      ],
-      refusals.map(([code, times]) => [code, meaning(code), count(times)]),
-    )
+    sheet.table(refusals, [
+      ['Code', 22, ([code]) => code],
+      ['Meaning', 66, ([code]) => meaning(code)],
+      ['Count', 11, ([, times]) => count(times), 'right'],
+    ])
 }
 
 function listConflicts(sheet: Sheet, { conflicts, figures }: Facts): void {
@@ -110,37 +95,24 @@ function listConflicts(sheet: Sheet, { conflicts, figures }: Facts): void {
   )
   if (conflicts.length === 0) sheet.line('No key was used again for a different request.')
   else
-    sheet.table(
-      [
-        ['When', 11],
-        ['Code', 19],
-        ['Route', 13],
-        ['Tenant', 13],
-        ['Correlation id', 32],
-        ['Operation', 12],
-      ],
-      conflicts.map((row) => [
-        utc(row.at).slice(5),
-        row.code,
-        row.route,
-        row.tenant,
-        row.request_id ?? '',
-        row.operation?.slice(0, 10) ?? '',
-      ]),
-    )
+    sheet.table(conflicts, [
+      ['When', 11, ({ at }) => utc(at).slice(5)],
+      ['Code', 19, ({ code }) => code],
+      ['Route', 13, ({ route }) => route],
+      ['Tenant', 13, ({ tenant }) => tenant],
+      ['Correlation id', 32, (row) => row.request_id ?? ''],
+      ['Operation', 12, ({ operation }) => operation?.slice(0, 10) ?? ''],
+    ])
 }
 
 function listTenants(sheet: Sheet, { tenants }: Facts): void {
   if (tenants.length === 0) return
   sheet.heading('Busiest tenants, over whole UTC days')
-  sheet.table(
-    [
-      ['Tenant', 40],
-      ['Billable', 12, 'right'],
-      ['Replayed', 12, 'right'],
-      ['Refused', 12, 'right'],
-      ['Billable a day, 7-day average', 24, 'right'],
-    ],
-    tenants.map((row) => [row.tenant, ...[row.executed, row.replayed, row.refused, row.average_7d].map(count)]),
-  )
+  sheet.table(tenants, [
+    ['Tenant', 40, ({ tenant }) => tenant],
+    ['Billable', 12, ({ executed }) => count(executed), 'right'],
+    ['Replayed', 12, ({ replayed }) => count(replayed), 'right'],
+    ['Refused', 12, ({ refused }) => count(refused), 'right'],
+    ['Billable a day, 7-day average', 24, (row) => count(row.average_7d), 'right'],
+  ])
 }

@@ -24,7 +24,7 @@ interface WithFont {
 /** The build puts them there. */
 const FONTS = new URL('../../dist/report/fonts/', import.meta.url)
 
-export type Column = readonly [title: string, width: number, align?: 'right']
+type Column<Row> = readonly [title: string, width: number, cell: (row: Row) => string, align?: 'right']
 
 /** A4 pages that flow from top to bottom. */
 export class Sheet {
@@ -70,12 +70,13 @@ export class Sheet {
   }
 
   /** Widths are shares of the page's. */
-  table(columns: readonly Column[], rows: readonly (readonly string[])[]): void {
+  table<Row>(rows: readonly Row[], columns: readonly Column<Row>[]): void {
     const { document } = this
     const scale = WIDTH / columns.reduce((sum, [, width]) => sum + width, 0)
-    for (const [index, row] of [columns.map(([title]) => title), ...rows].entries()) {
+    const texts = rows.map((row) => columns.map(([, , cell]) => cell(row)))
+    for (const [index, row] of [columns.map(([title]) => title), ...texts].entries()) {
       this.style('cell', 7, index === 0 ? INK.quiet : INK.text)
-      const cells = columns.map(([, width, align], at) => ({
+      const cells = columns.map(([, width, , align], at) => ({
         text: this.#legible(row[at] ?? ''),
         options: { width: width * scale - CELL_GAP, align: align ?? ('left' as const) },
       }))

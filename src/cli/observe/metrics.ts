@@ -18,7 +18,7 @@ import {
   type Tally,
 } from '../../telemetry/tally.js'
 import type { DataFlags } from '../options.js'
-import { note, print, printJson, printTable } from '../output.js'
+import { note, print, printColumns, printJson, printTable } from '../output.js'
 import { withStore } from '../with-store.js'
 
 export interface SinceFlags extends DataFlags {
@@ -101,16 +101,13 @@ export function tenants(flags: SinceFlags): Promise<void> {
     const rows = await history.tenants(flags.since)
     if (flags.json) return printJson(rows)
     if (rows.length === 0) return print('No tenant has sent a protected request in this time.')
-    printTable([
-      ['TENANT', 'BILLABLE', 'REPLAYED', 'REFUSED', 'BILLABLE TODAY', '7-DAY AVERAGE'],
-      ...rows.map((row) => [
-        row.tenant,
-        row.executed,
-        row.replayed,
-        row.refused,
-        row.today.executed,
-        row.average_7d.toFixed(1),
-      ]),
-    ])
+    printColumns(rows, {
+      TENANT: (row) => row.tenant,
+      BILLABLE: (row) => row.executed,
+      REPLAYED: (row) => row.replayed,
+      REFUSED: (row) => row.refused,
+      'BILLABLE TODAY': (row) => row.today.executed,
+      '7-DAY AVERAGE': (row) => row.average_7d.toFixed(1),
+    })
   })
 }

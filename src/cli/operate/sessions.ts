@@ -4,7 +4,7 @@ import type { EventView } from '../../inbox/sessions/transcript.js'
 import { firstPage } from '../../operator/context.js'
 import type { InboxSessions, SessionAction, SessionFilter } from '../../operator/sessions.js'
 import type { DataFlags } from '../options.js'
-import { counted, note, print, printable, printJson, printResult, printTable } from '../output.js'
+import { counted, note, print, printable, printColumns, printJson, printResult, printTable } from '../output.js'
 import { withOperator } from '../with-store.js'
 import { type BulkFlags, confirm, reportBulk } from './bulk.js'
 
@@ -35,18 +35,15 @@ export function list(flags: ListFlags): Promise<void> {
     rows.sort((a, b) => a.tenant.localeCompare(b.tenant) || a.sessionKey.localeCompare(b.sessionKey))
     if (flags.json) return printJson(rows)
     if (rows.length === 0) return print('No sessions.')
-    printTable([
-      ['SESSION', 'TENANT', 'STATE', 'PENDING', 'DEAD', 'TURNS', 'PROBLEM'],
-      ...rows.map((row) => [
-        row.sessionKey,
-        row.tenant,
-        row.state,
-        row.pending,
-        row.deadLetters,
-        row.turns,
-        row.problem,
-      ]),
-    ])
+    printColumns(rows, {
+      SESSION: (row) => row.sessionKey,
+      TENANT: (row) => row.tenant,
+      STATE: (row) => row.state,
+      PENDING: (row) => row.pending,
+      DEAD: (row) => row.deadLetters,
+      TURNS: (row) => row.turns,
+      PROBLEM: (row) => row.problem,
+    })
   })
 }
 
