@@ -50,7 +50,7 @@ type ApiCall = (deployment: Deployment, input: unknown) => Promise<unknown>
 function settleSession(action: SessionAction): ApiCall {
   return ({ operator }: Deployment, input: unknown): Promise<unknown> => {
     const { attempt, ...address } = SESSION.parse(input)
-    return operator.sessions[action](address, attempt)
+    return operator.sessions.settle(action, address, attempt)
   }
 }
 

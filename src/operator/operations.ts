@@ -92,15 +92,13 @@ export class Operations {
   }
 
   /** Removes the answer and keeps the key used. When it resolves, no instance has the answer in its cache. */
-  async redact(hash: string): Promise<void> {
-    await this.#change(hash, 'redacted', (operator) => operator.redact(hash))
-    await sleep(this.#context.records.clock, CACHE_TTL_MS)
+  redact(hash: string): Promise<void> {
+    return this.#erase(hash, 'redacted', (operator) => operator.redact(hash))
   }
 
   /** Erases the operation, so that its key is new again. When it resolves, no instance has it in its cache. */
-  async forget(hash: string): Promise<void> {
-    await this.#change(hash, 'forgotten', (operator) => operator.forget(hash))
-    await sleep(this.#context.records.clock, CACHE_TTL_MS)
+  forget(hash: string): Promise<void> {
+    return this.#erase(hash, 'forgotten', (operator) => operator.forget(hash))
   }
 
   async #byHash(target: Target): Promise<Summary | undefined> {
@@ -139,9 +137,10 @@ export class Operations {
     return (): ReturnType<ParkedTurns> => (parked ??= new Directory(new Sessions(this.#context.records)).parkedTurns())
   }
 
-  async #change(hash: string, action: string, work: (operator: Operator) => Promise<void>): Promise<void> {
+  async #erase(hash: string, action: string, work: (operator: Operator) => Promise<void>): Promise<void> {
     const operator = await this.#opened()
     await audited(this.#context, { action, operation: hash }, () => work(operator))
+    await sleep(this.#context.records.clock, CACHE_TTL_MS)
   }
 
   #opened(): Promise<Operator> {

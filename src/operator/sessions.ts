@@ -71,19 +71,16 @@ export class InboxSessions {
     return this.#directory.turns(await this.#stored(address), after)
   }
 
-  /** Runs the parked turn again, or else queues the dead letters again. It is refused if `attempt` is out of date. */
-  retry(address: Address, attempt?: string): Promise<Settled> {
-    const { entry, work } = this.#settling('retry', { ...address, attempt })
+  /**
+   * `retry` runs the parked turn again, or else queues the dead letters again. `skip` closes the parked turn without a
+   * reply, or else discards the dead letters. Either is refused if `attempt` is out of date.
+   */
+  settle(action: SessionAction, address: Address, attempt?: string): Promise<Settled> {
+    const { entry, work } = this.#settling(action, { ...address, attempt })
     return audited(this.#context, entry, work)
   }
 
-  /** Closes the parked turn without a reply, or else discards the dead letters. `attempt` is as for `retry`. */
-  skip(address: Address, attempt?: string): Promise<Settled> {
-    const { entry, work } = this.#settling('skip', { ...address, attempt })
-    return audited(this.#context, entry, work)
-  }
-
-  /** As `retry` or `skip`, for many. */
+  /** As `settle`, for many. */
   settleEach(action: SessionAction, sessions: readonly SeenSession[]): Promise<Problems> {
     return inBulk(
       this.#context,

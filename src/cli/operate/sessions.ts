@@ -69,7 +69,7 @@ export async function settle(action: SessionAction, key: string | undefined, fla
   if ((key === undefined) !== (flags.all === true)) throw new ConfigError("Give either a session's key or --all.")
   if (key === undefined) return settleAll(action, flags)
   return withSession(key, flags, async (sessions, address) => {
-    const settled = await sessions[action](address, flags.attempt)
+    const settled = await sessions.settle(action, address, flags.attempt)
     const { ofTurn, ofLetters } = WORDS[action]
     const text = settled.turn ? `Turn ${settled.turn} ${ofTurn}.` : `Dead letters ${ofLetters}: ${settled.deadLetters}.`
     printResult(flags, settled, text)

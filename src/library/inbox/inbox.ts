@@ -83,6 +83,8 @@ export async function createInbox(options: InboxOptions = {}): Promise<EventInbo
   })
   const at = (method: Method, sessionKey: string, scope: Scope | undefined): Address =>
     inbox.address(tenantOf(method, scope) ?? DEFAULT_TENANT, sessionKeyOf(sessionKey))
+  const settle = async (action: 'retry' | 'skip', key: string, how: SettleOptions | undefined): Promise<Settled> =>
+    (await opened.operator()).sessions.settle(action, at(action, key, how), how?.attempt)
   return {
     async ingest(event: IncomingEvent, scope?: Scope): Promise<Receipt> {
       const result = await inbox.ingest(tenantOfEvent(event, scope) ?? DEFAULT_TENANT, event)
@@ -102,10 +104,8 @@ export async function createInbox(options: InboxOptions = {}): Promise<EventInbo
     ],
     stuckPage: async (query?: StuckQuery): Promise<StuckPage> =>
       inbox.directory.stuck({ ...query, tenant: tenantOf('stuckPage', query) }),
-    retry: async (key: string, how?: SettleOptions): Promise<Settled> =>
-      (await opened.operator()).sessions.retry(at('retry', key, how), how?.attempt),
-    skip: async (key: string, how?: SettleOptions): Promise<Settled> =>
-      (await opened.operator()).sessions.skip(at('skip', key, how), how?.attempt),
+    retry: (key: string, how?: SettleOptions): Promise<Settled> => settle('retry', key, how),
+    skip: (key: string, how?: SettleOptions): Promise<Settled> => settle('skip', key, how),
     metrics: opened.metrics,
     close: (): Promise<void> => inbox.close().then(opened.close),
   }
