@@ -1,3 +1,4 @@
+import { lazy } from '../base/lazy.js'
 import { isSecretHeader } from '../base/secret-headers.js'
 import { ConfigError, FormatError, OncewardError, refuse } from '../errors.js'
 import { mayRetry } from './answers.js'
@@ -90,7 +91,10 @@ export class OfflineQueue {
   /** When this process first saw each key, by both clocks. The wall clock may be set back afterwards. */
   readonly #firstSeen = new Map<string, { readonly key: string; readonly ageMs: number; readonly at: number }>()
   #lastOrder = 0
-  #storedOrder: Promise<number> | undefined
+  readonly #storedOrder = lazy(async (): Promise<number> => {
+    const ids = await this.#storage.ids()
+    return ids.reduce((last, id) => Math.max(last, Number(id.slice(0, ORDER_DIGITS)) || 0), 0)
+  })
   #flushing: Promise<unknown> = Promise.resolve()
 
   constructor(options: QueueOptions) {
@@ -163,14 +167,7 @@ export class OfflineQueue {
 
   /** Ids sort in the order of queueing, even if the clock was set back after the last one was stored. */
   async #nextId(): Promise<string> {
-    this.#storedOrder ??= this.#storage.ids().then(
-      (ids) => ids.reduce((last, id) => Math.max(last, Number(id.slice(0, ORDER_DIGITS)) || 0), 0),
-      (error: unknown) => {
-        this.#storedOrder = undefined
-        throw error
-      },
-    )
-    const stored = await this.#storedOrder
+    const stored = await this.#storedOrder()
     this.#lastOrder = Math.max(this.#lastOrder + 1, stored + 1, Date.now() * 1000)
     return `${String(this.#lastOrder).padStart(ORDER_DIGITS, '0')}-${newKey().slice(-12)}`
   }

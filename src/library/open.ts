@@ -1,3 +1,4 @@
+import { lazy } from '../base/lazy.js'
 import type { RuntimeConfig } from '../config/schema.js'
 import { RANGES } from '../engine/record/ranges.js'
 import type { Reconciler } from '../engine/record/record.js'
@@ -95,16 +96,14 @@ export async function openEngine(
     warn,
   })
   runtime.onClose(() => monitor?.close())
-  let operator: OperatorApi | undefined
   return {
     ...runtime,
     config,
     warn,
-    async operator(): Promise<OperatorApi> {
+    operator: lazy(async (): Promise<OperatorApi> => {
       const { operatorApi } = await import('../operator/api.js')
-      operator ??= operatorApi({ config, records: engine.records, via: 'library', auditFallback: warn })
-      return operator
-    },
+      return operatorApi({ config, records: engine.records, via: 'library', auditFallback: warn })
+    }),
     async metrics(): Promise<string> {
       if (!monitor) throw new ConfigError('There are no metrics, because the option metrics is false.')
       return monitor.scrape()

@@ -1,4 +1,5 @@
 import { storedForms } from '../base/header-text.js'
+import { lazy } from '../base/lazy.js'
 import { type ColdArchive, expiredRecord } from '../engine/archive/archive.js'
 import type { ArchiveEntry, Erasure } from '../engine/archive/entry.js'
 import { ArchiveOperator } from '../engine/archive/operator.js'
@@ -17,7 +18,11 @@ const NOT_FOUND =
 /** Reads and erases the operations that have expired into the archive. */
 export class ArchivedOperations {
   readonly #context: OperatorContext
-  #archive: ColdArchive | undefined
+  readonly #open = lazy(async (): Promise<ColdArchive> => {
+    const archive = await archiveOf(this.#context.config, this.#context.records)
+    if (!archive) throw new ConfigError('No archive is set. Give --config with a file that sets store.archive.')
+    return archive
+  })
 
   constructor(context: OperatorContext) {
     this.#context = context
@@ -58,12 +63,6 @@ export class ArchivedOperations {
       else await archive.storage.erase(hash, erasure, undefined)
     })
     return hash
-  }
-
-  async #open(): Promise<ColdArchive> {
-    this.#archive ??= await archiveOf(this.#context.config, this.#context.records)
-    if (!this.#archive) throw new ConfigError('No archive is set. Give --config with a file that sets store.archive.')
-    return this.#archive
   }
 
   /** The archive has no index, so a raw key is tried on each route. */

@@ -1,4 +1,5 @@
 import { sleep } from '../base/clock.js'
+import { lazy } from '../base/lazy.js'
 import { ArchiveOperator } from '../engine/archive/operator.js'
 import { CACHE_TTL_MS } from '../engine/duplicates/cache.js'
 import type { Resolution } from '../engine/record/record.js'
@@ -34,7 +35,7 @@ type ParkedTurns = () => Promise<ReadonlyMap<string, SessionSummary>>
 export class Operations {
   readonly #context: OperatorContext
   readonly #lookup: Lookup
-  #operator: Promise<Operator> | undefined
+  readonly #operator = lazy(() => operatorOf(this.#context))
 
   constructor(context: OperatorContext) {
     this.#context = context
@@ -115,7 +116,7 @@ export class Operations {
       const session = summary.route === TURN_ROUTE ? (await parkedTurns()).get(hash) : undefined
       if (session)
         return new SessionOperator(new Sessions(this.#context.records)).resolveTurn(session, hash, resolution)
-      return (await this.#opened()).resolve(summary.hash, resolution, summary.attempt)
+      return (await this.#operator()).resolve(summary.hash, resolution, summary.attempt)
     }
     return { entry, work }
   }
@@ -138,17 +139,9 @@ export class Operations {
   }
 
   async #erase(hash: string, action: string, work: (operator: Operator) => Promise<void>): Promise<void> {
-    const operator = await this.#opened()
+    const operator = await this.#operator()
     await audited(this.#context, { action, operation: hash }, () => work(operator))
     await sleep(this.#context.records.clock, CACHE_TTL_MS)
-  }
-
-  #opened(): Promise<Operator> {
-    this.#operator ??= operatorOf(this.#context).catch((error: unknown) => {
-      this.#operator = undefined
-      throw error
-    })
-    return this.#operator
   }
 }
 
