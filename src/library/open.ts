@@ -7,7 +7,6 @@ import type { OperatorApi } from '../operator/api.js'
 import { configOf, parseOptions, RUNTIME_OPTIONS } from '../runtime/options.js'
 import { type Runtime, type RuntimeOptions, startRuntime } from '../runtime/runtime.js'
 import type { Store } from '../store/contract.js'
-import { Monitor } from '../telemetry/monitor.js'
 import { type DurationInput, durationOption, type SizeInput } from './options.js'
 import { type Reconcile, reconcilerOf } from './reconcile.js'
 
@@ -88,14 +87,8 @@ export async function openEngine(
   const { warn = emitWarning } = parsed
   const { config, store } = configOf(parsed)
   const runtime = await startRuntime(config, { ...surface, store, warn })
-  const { engine, telemetry } = runtime
-  const monitor = Monitor.of(config, {
-    routes: surface.routes ?? [],
-    store: engine.records.store,
-    source: () => telemetry.read(engine),
-    warn,
-  })
-  runtime.onClose(() => monitor?.close())
+  const { engine } = runtime
+  const monitor = runtime.startMonitor()
   return {
     ...runtime,
     config,

@@ -8,7 +8,7 @@ import { FolderObjects } from '../store/objects/folder.js'
 import { type Objects, UnreachableError } from '../store/objects/objects.js'
 
 /** The setting that names the place. Each keeps to a subfolder of its own, so both may name the same one. */
-export type Purpose = 'objects' | 'archive'
+type Purpose = 'objects' | 'archive'
 
 const SUBFOLDER: Readonly<Record<Purpose, string>> = { objects: 'answers', archive: 'archive' }
 
@@ -29,10 +29,16 @@ export async function openObjects(config: RuntimeConfig, purpose: Purpose): Prom
 }
 
 /**
- * Finds a wrong bucket, password or permission at the start, and not at the first large answer. A service that is
- * merely down only warns: small answers do not need it.
+ * As `openObjects`, and finds a wrong bucket, password or permission at the start, not at the first large answer. A
+ * service that is merely down only warns: small answers do not need it.
  */
-export async function checkObjects(objects: Objects, purpose: Purpose, warn: (message: string) => void): Promise<void> {
+export async function openChecked(
+  config: RuntimeConfig,
+  purpose: Purpose,
+  warn: (message: string) => void,
+): Promise<Objects | undefined> {
+  const objects = await openObjects(config, purpose)
+  if (!objects) return undefined
   const name = `probe/${randomUUID()}/0`
   try {
     await objects.put(name, Buffer.from(name))
@@ -44,4 +50,5 @@ export async function checkObjects(objects: Objects, purpose: Purpose, warn: (me
     if (!(error instanceof UnreachableError)) throw new ConfigError(message, { cause: error })
     warn(message)
   }
+  return objects
 }

@@ -5,13 +5,13 @@ import { Engine } from '../engine/engine.js'
 import { Journal } from '../engine/recovery/journal.js'
 import type { ReconcilerOf } from '../engine/settle/reconciling.js'
 import type { Store } from '../store/contract.js'
-import type { Objects } from '../store/objects/objects.js'
 import { Records } from '../store/records.js'
+import { Monitor } from '../telemetry/monitor.js'
 import { Telemetry, type TelemetryOptions } from '../telemetry/telemetry.js'
 import type { TenantBudget } from '../tenants/budget.js'
 import { hasQuota, isSet } from '../tenants/limits.js'
 import { Closers } from './closers.js'
-import { checkObjects, openObjects, type Purpose } from './objects.js'
+import { openChecked } from './objects.js'
 import { archiveOf, openRecords } from './storage.js'
 
 export interface RuntimeOptions extends TelemetryOptions {
@@ -27,8 +27,8 @@ export interface Runtime {
   /** Its store is `engine.records`. */
   readonly engine: Engine
   readonly telemetry: Telemetry
-  /** Adds background work to stop at `close`, before the engine and the store. */
-  onClose(stop: () => unknown): void
+  /** Starts to add up this process's counts, where no admin listener does. `undefined` when metrics are off. */
+  startMonitor(): Monitor | undefined
   /** Stops everything and closes the store. It does not wait for claims: call `engine.idle()` first. */
   close(): Promise<void>
 }
@@ -51,7 +51,7 @@ export async function startRuntime(config: RuntimeConfig, options: RuntimeOption
       : await openRecords(config, warn, telemetry.onTrip)
     closers.add(() => records.store.close())
 
-    const [objects] = await Promise.all([checked(config, 'objects', warn), checked(config, 'archive', warn)])
+    const [objects] = await Promise.all([openChecked(config, 'objects', warn), openChecked(config, 'archive', warn)])
     const archive = await archiveOf(config, records)
     if (archive) {
       const scan = new (await import('../engine/archive/scan.js')).ArchiveScan(archive, archive_every.ms, warn)
@@ -80,21 +80,17 @@ export async function startRuntime(config: RuntimeConfig, options: RuntimeOption
     })
     closers.add(() => engine.close())
     await engine.recover()
-    return { engine, telemetry, onClose: (stop: () => unknown): void => closers.add(stop), close: closers.close }
+    const startMonitor = (): Monitor | undefined => {
+      const { routes = [] } = options
+      const monitor = Monitor.of(config, { routes, store: records.store, source: () => telemetry.read(engine), warn })
+      closers.add(() => monitor?.close())
+      return monitor
+    }
+    return { engine, telemetry, startMonitor, close: closers.close }
   } catch (error) {
     await closers.close()
     throw error
   }
-}
-
-async function checked(
-  config: RuntimeConfig,
-  purpose: Purpose,
-  warn: RuntimeOptions['warn'],
-): Promise<Objects | undefined> {
-  const objects = await openObjects(config, purpose)
-  if (objects) await checkObjects(objects, purpose, warn)
-  return objects
 }
 
 async function budgetOf(

@@ -68,19 +68,17 @@ async function relay(settings: StdioSettings, command: readonly string[], child:
   const exited = once(child, 'exit')
   // Node discards the output of a child that ends before anything reads it.
   const output = child.stdout.pipe(new PassThrough())
-  const [{ startRuntime }, { Monitor }, { ToolPolicy }, { StdioRelay }] = await Promise.all([
+  const [{ startRuntime }, { ToolPolicy }, { StdioRelay }] = await Promise.all([
     import('../../runtime/runtime.js'),
-    import('../../telemetry/monitor.js'),
     import('../../presets/mcp/policy.js'),
     import('../../presets/mcp/stdio/relay.js'),
   ])
   const server = serverOfCommand(command)
   const principal = `stdio:${server}`
   const reconcilerOf = (route: string): Reconciler | undefined => onlyFor(principal, settings.reconcilerOf?.(route))
-  const { engine, telemetry, onClose, close } = await startRuntime(config, { deployment: server, reconcilerOf, warn })
+  const { engine, startMonitor, close } = await startRuntime(config, { deployment: server, reconcilerOf, warn })
   const { records } = engine
-  const monitor = Monitor.of(config, { routes: [], store: records.store, source: () => telemetry.read(engine), warn })
-  onClose(() => monitor?.close())
+  startMonitor()
 
   const resolve = async (verdict: CallerVerdict): Promise<void> =>
     (await import('../../operator/api.js')).operatorApi({ config, records, via: 'tool' }).operations.resolve(verdict)
