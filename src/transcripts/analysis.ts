@@ -50,51 +50,41 @@ export interface Unreadable {
 }
 
 export interface Findings {
-  readonly duplicates: readonly Duplicate[]
-  readonly turns: number
+  duplicates: Duplicate[]
+  turns: number
   /** Duplicates per turn, from 0 to 1. */
-  readonly rate: number
+  rate: number
   /** The lists are cut at a limit. The counts are not. */
-  readonly duplicate_count: number
-  readonly repeated_calls: readonly RepeatedCall[]
-  readonly repeated_call_count: number
+  duplicate_count: number
+  repeated_calls: RepeatedCall[]
+  repeated_call_count: number
   /** Calls of tools that may have an effect. */
-  readonly tool_calls: number
-  readonly unreadable: readonly Unreadable[]
-  readonly unreadable_count: number
+  tool_calls: number
+  unreadable: Unreadable[]
+  unreadable_count: number
 }
 
 /** Finds identical consecutive turns, and gathers repeated tool calls. Readers feed it one transcript after another, each in order. */
 export class Analysis {
   readonly cronRuns: CronRuns = new CronRuns()
+  /** What has been found so far. */
+  readonly findings: Findings = {
+    duplicates: [],
+    turns: 0,
+    rate: 0,
+    duplicate_count: 0,
+    repeated_calls: [],
+    repeated_call_count: 0,
+    tool_calls: 0,
+    unreadable: [],
+    unreadable_count: 0,
+  }
   readonly #since: number
-  readonly #repeats: RepeatedCall[] = []
-  readonly #duplicates: Duplicate[] = []
-  readonly #unreadable: Unreadable[] = []
   #previous: ObservedTurn | undefined
-  #turns = 0
-  #calls = 0
-  #repeatCount = 0
-  #duplicateCount = 0
-  #unreadableCount = 0
 
   /** Turns and calls before `since` are not counted, though a later one may repeat one. */
   constructor(since: number = Number.NEGATIVE_INFINITY) {
     this.#since = since
-  }
-
-  get findings(): Findings {
-    return {
-      duplicates: this.#duplicates,
-      turns: this.#turns,
-      rate: this.#turns > 0 ? this.#duplicateCount / this.#turns : 0,
-      duplicate_count: this.#duplicateCount,
-      repeated_calls: this.#repeats,
-      repeated_call_count: this.#repeatCount,
-      tool_calls: this.#calls,
-      unreadable: this.#unreadable,
-      unreadable_count: this.#unreadableCount,
-    }
   }
 
   /** The next turn does not follow the last one. */
@@ -106,23 +96,27 @@ export class Analysis {
     const previous = this.#previous
     this.#previous = turn
     if (this.#isOld(turn.at)) return
-    this.#turns++
-    if (turn.identity === undefined || previous?.identity !== turn.identity) return
-    if (++this.#duplicateCount > MAX_LISTED) return
+    const { findings } = this
+    const isDuplicate = turn.identity !== undefined && previous?.identity === turn.identity
+    findings.turns++
+    if (isDuplicate) findings.duplicate_count++
+    findings.rate = findings.duplicate_count / findings.turns
+    if (!previous || !isDuplicate || findings.duplicate_count > MAX_LISTED) return
     const { session, tenant, where } = turn
     const prompt = excerptOf(turn.prompt)
-    this.#duplicates.push({ session, tenant, where, repeats: previous.where, at: dateOf(turn.at), prompt })
+    findings.duplicates.push({ session, tenant, where, repeats: previous.where, at: dateOf(turn.at), prompt })
   }
 
   addCall(call: ObservedCall): void {
-    if (!this.#isOld(call.at)) this.#calls++
+    if (!this.#isOld(call.at)) this.findings.tool_calls++
   }
 
   /** `repeats` is where the first call is. */
   addRepeat(call: ObservedCall, repeats: string): void {
-    if (this.#isOld(call.at) || ++this.#repeatCount > MAX_LISTED) return
+    if (this.#isOld(call.at) || ++this.findings.repeated_call_count > MAX_LISTED) return
     const { session, where, tool } = call
-    this.#repeats.push({ session, where, repeats, at: dateOf(call.at), tool, arguments: excerptOf(call.arguments) })
+    const repeat = { session, where, repeats, at: dateOf(call.at), tool, arguments: excerptOf(call.arguments) }
+    this.findings.repeated_calls.push(repeat)
   }
 
   /** Adds what shows only when every transcript has been read. */
@@ -131,7 +125,7 @@ export class Analysis {
   }
 
   unreadable(where: string, problem: string): void {
-    if (++this.#unreadableCount <= MAX_UNREADABLE_LISTED) this.#unreadable.push({ where, problem })
+    if (++this.findings.unreadable_count <= MAX_UNREADABLE_LISTED) this.findings.unreadable.push({ where, problem })
   }
 
   #isOld(at: number | undefined): boolean {
