@@ -1,6 +1,5 @@
 import type { TLSSocket } from 'node:tls'
 import { WarnOnce } from '../../../base/background.js'
-import type { Engine } from '../../../engine/engine.js'
 import { decodeRecord } from '../../../engine/record/codec.js'
 import { doubtIn } from '../../../engine/record/decide.js'
 import { digest, recordId } from '../../../engine/record/identity.js'
@@ -11,7 +10,7 @@ import type { Report } from '../../policy/report.js'
 import type { Route } from '../../routes/route.js'
 import { credentialsIn, type KeptRequest, Keyring } from './keyring.js'
 import { editTo, KEPT, keptFor } from './record.js'
-import { Resender, type ServerFor } from './resender.js'
+import { Resender, type ResenderOptions } from './resender.js'
 
 // Past any of these limits a delivery is refused as in doubt, so its sender still has it.
 const MAX_KEPT = 10_000
@@ -23,12 +22,8 @@ const MAX_COPY_BYTES = 1024 * 1024
 /** These describe one transmission. */
 const NOT_KEPT = ['content-length', 'expect', OPERATION_HEADER]
 
-export interface KeeperOptions {
-  readonly engine: Engine
-  readonly routes: readonly Route[]
+export interface KeeperOptions extends ResenderOptions {
   readonly dataDir: string
-  readonly serverFor: ServerFor
-  readonly warn: (message: string) => void
 }
 
 /** Keeps deliveries in doubt, so that their senders can be acknowledged, and sends them again if they did not run. */
@@ -47,7 +42,7 @@ export class DeliveryKeeper {
   private constructor(options: KeeperOptions) {
     this.#options = options
     this.#keyring = new Keyring(options.dataDir, options.routes)
-    this.#resender = new Resender({ ...options, keyring: this.#keyring })
+    this.#resender = new Resender(options, this.#keyring)
     this.#unkept = new WarnOnce(options.warn, 'A delivery in doubt is refused, so that its sender sends it again')
   }
 

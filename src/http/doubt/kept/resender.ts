@@ -27,10 +27,9 @@ const MAX_LISTED = 20_000
 const PAGE = 256
 const MAX_SENDING = 16
 
-interface ResenderOptions {
+export interface ResenderOptions {
   readonly engine: Engine
   readonly routes: readonly Route[]
-  readonly keyring: Keyring
   readonly serverFor: ServerFor
   readonly warn: (message: string) => void
 }
@@ -40,6 +39,7 @@ export class Resender {
   /** Kept deliveries in the whole store, as of the last round. */
   count = 0
   readonly #options: ResenderOptions
+  readonly #keyring: Keyring
   readonly #router = new Router<Route>()
   readonly #cancel: Cancel
   readonly #rounds = new SingleFlight()
@@ -48,7 +48,8 @@ export class Resender {
   #roundAt = 0
   #closed = false
 
-  constructor(options: ResenderOptions) {
+  constructor(options: ResenderOptions, keyring: Keyring) {
+    this.#keyring = keyring
     this.#options = options
     for (const route of options.routes) this.#router.add(route)
     this.#stuck = new WarnOnce(options.warn, 'A kept delivery could not be delivered yet')
@@ -129,11 +130,11 @@ export class Resender {
 
   /** The copies that this instance can send. */
   async #open(id: string, kept: Kept): Promise<Send[]> {
-    const { engine, keyring, serverFor } = this.#options
+    const { engine, serverFor } = this.#options
     const sends: Send[] = []
     for (const name of kept.copies) {
       const part = (await engine.records.read(id, [name]))?.parts[0]
-      const request = part && (await keyring.decrypt(part))
+      const request = part && (await this.#keyring.decrypt(part))
       if (part && !request)
         this.#stuck.raise(`this instance has none of the secrets that open it, on route ${kept.route}`)
       const resending = request && this.#router.match(request.method, request.url)?.resending

@@ -3,19 +3,15 @@ import { type Origin, type Peer, peerOf } from './peer.js'
 
 /** Watches a connection until OpenClaw accepts it. It changes no frame. */
 export class Handshake {
+  /** False for a plugin's WebSocket, which may share a path with the protocol's. */
+  speaksProtocol = false
   readonly #origin: Origin
   #connect: Fields | undefined
   #held: Frame[] = []
   #isFirst = true
-  #speaksProtocol = false
 
   constructor(origin: Origin) {
     this.#origin = origin
-  }
-
-  /** False for a plugin's WebSocket, which may share a path with the protocol's. */
-  get speaksProtocol(): boolean {
-    return this.#speaksProtocol
   }
 
   /**
@@ -23,19 +19,19 @@ export class Handshake {
    * would otherwise run unclaimed, and a second `connect` could be taken for the one that was checked.
    */
   fromClient(frame: Frame): boolean {
-    if (this.#connect) this.#held.push(frame)
-    else {
-      const request = parseFields(frame.data)
-      if (request.type === 'req' && request.method === 'connect') this.#connect = request
-      this.#speaksProtocol ||= this.#connect !== undefined
-      return true
+    if (this.#connect) {
+      this.#held.push(frame)
+      return false
     }
-    return false
+    const request = parseFields(frame.data)
+    if (request.type === 'req' && request.method === 'connect') this.#connect = request
+    this.speaksProtocol ||= this.#connect !== undefined
+    return true
   }
 
   /** Gives the frames that were held once the `connect` is answered, and the peer if it was accepted. */
   fromUpstream({ data }: Frame): { readonly peer: Peer | undefined; readonly held: Frame[] } | undefined {
-    if (this.#isFirst) this.#speaksProtocol ||= parseFields(data).event === 'connect.challenge'
+    if (this.#isFirst) this.speaksProtocol ||= parseFields(data).event === 'connect.challenge'
     this.#isFirst = false
     const connect = this.#connect
     if (!connect) return undefined

@@ -50,8 +50,7 @@ function rescueObstacle({ reachesAgent, dedupesNodeEvents }: PresetContext): str
 
 /** Relays OpenClaw's WebSocket protocol, and runs each call that has a key at most once. */
 export class Relay implements PresetService {
-  readonly #options: PresetContext
-  readonly #context: ConnectionContext
+  readonly #context: PresetContext & ConnectionContext
   readonly #tunnel: UpgradeHandler
   readonly #opened = new WeakMap<IncomingMessage, Opened>()
   readonly #server = new WebSocketServer({
@@ -67,7 +66,7 @@ export class Relay implements PresetService {
   })
 
   constructor(options: PresetContext) {
-    const { engine, routes, upstream, inbox, observeInbox, dedupesNodeEvents, log } = options
+    const { engine, upstream, inbox, observeInbox, log } = options
     const obstacle = rescueObstacle(options)
     if (obstacle) log.warn(`Completions that OpenClaw drops after a reconnect or a restart stay lost: ${obstacle}`)
     const rescue = obstacle ? undefined : new Rescue(engine, inbox)
@@ -76,15 +75,11 @@ export class Relay implements PresetService {
       observeInbox(event)
     }
     const { timeoutMs } = upstream
-    this.#options = options
     const waitMs = duplicateWaitMs(timeoutMs)
     this.#context = {
-      engine,
-      routes,
-      log,
+      ...options,
       rescue,
       onDuplicateReport,
-      dedupesNodeEvents,
       timeoutMs,
       waitMs,
       connections: new Set(),
@@ -121,7 +116,7 @@ export class Relay implements PresetService {
 
   async #accept(inbound: NodeInbound, socket: Duplex, head: Buffer): Promise<void> {
     const { request, headers } = inbound
-    const caller = await this.#options.identify(inbound)
+    const caller = await this.#context.identify(inbound)
     if ('kind' in caller) return refuseUpgrade(socket, caller)
     const origin: Origin = {
       tenant: caller.tenant,
@@ -154,7 +149,7 @@ export class Relay implements PresetService {
   }
 
   #dial({ request, url: path }: NodeInbound): WebSocket {
-    const { upstream } = this.#options
+    const { upstream } = this.#context
     const offered = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim())
     return new WebSocket(upstream.url.origin, offered, {
       ...upstream.tls,
