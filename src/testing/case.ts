@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { groupsOf } from '../base/groups.js'
 import type { Change, Found, Scanned, Store, Swapped } from '../store/contract.js'
 import { newStamp } from '../store/stamp.js'
 
@@ -60,11 +61,8 @@ export async function swap(store: Store, one: Change): Promise<Swapped> {
 
 /** Writes the changes, which must all apply, in batches of the size that the store takes. */
 export async function applyAll(store: Store, changes: readonly Change[]): Promise<void> {
-  const { maxCalls } = store.batching
-  for (let start = 0; start < changes.length; start += maxCalls) {
-    for (const result of await swapAll(store, changes.slice(start, start + maxCalls))) {
-      assert.equal(result.kind, 'applied')
-    }
+  for (const batch of groupsOf(changes, store.batching.maxCalls)) {
+    for (const result of await swapAll(store, batch)) assert.equal(result.kind, 'applied')
   }
 }
 

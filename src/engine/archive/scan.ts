@@ -1,5 +1,6 @@
 import { SingleFlight, WarnOnce } from '../../base/background.js'
 import type { Cancel } from '../../base/clock.js'
+import { groupsOf } from '../../base/groups.js'
 import { FormatError } from '../../errors.js'
 import type { Scanned } from '../../store/contract.js'
 import { Format } from '../../store/format.js'
@@ -75,9 +76,9 @@ export class ArchiveScan {
   async #scan(): Promise<void> {
     let failure: PromiseRejectedResult | undefined
     for await (const page of this.#archive.records.store.scan(OPERATION_PREFIX)) {
-      for (let at = 0; at < page.length; at += ARCHIVED_AT_ONCE) {
+      for (const heads of groupsOf(page, ARCHIVED_AT_ONCE)) {
         if (this.#closed || !this.#hasTurn) return
-        const results = await Promise.allSettled(page.slice(at, at + ARCHIVED_AT_ONCE).map((each) => this.#take(each)))
+        const results = await Promise.allSettled(heads.map((head) => this.#take(head)))
         const failures = results.filter((result) => result.status === 'rejected')
         failure ??= failures[0]
         if (failures.length === ARCHIVED_AT_ONCE) throw failure?.reason

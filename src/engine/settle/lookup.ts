@@ -1,3 +1,4 @@
+import { groupsOf } from '../../base/groups.js'
 import { FormatError } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import type { Records } from '../../store/records.js'
@@ -139,10 +140,8 @@ export class Lookup {
       const ids = await store.due(UNSETTLED_LIST, depth)
       const fresh = ids.filter((id) => !seen.has(id))
       for (const id of fresh) seen.add(id)
-      for (let start = 0; start < fresh.length; start += READ_AT_ONCE) {
-        const reads = fresh
-          .slice(start, start + READ_AT_ONCE)
-          .map((id) => this.#find(id.slice(OPERATION_PREFIX.length), 0))
+      for (const some of groupsOf(fresh, READ_AT_ONCE)) {
+        const reads = some.map((id) => this.#find(id.slice(OPERATION_PREFIX.length), 0))
         for (const found of await Promise.all(reads)) if (found && found.summary.state !== 'running') yield found
       }
       if (ids.length < depth || depth === limit) return

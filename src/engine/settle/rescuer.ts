@@ -1,3 +1,4 @@
+import { groupsOf } from '../../base/groups.js'
 import { unlessUnreadable } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import type { EngineContext } from '../context.js'
@@ -47,8 +48,8 @@ export class Rescuer {
     this.#roundAt = now + ids.length * PAUSE_MS_PER_DOUBT
     const visits = new Map(ids.map((id) => [id, before.get(id) ?? { at: now }]))
     const due = ids.filter((id) => (visits.get(id) as Visit).at <= now)
-    for (let start = 0; start < due.length && !watcher.closed; start += PAGE) {
-      const page = due.slice(start, start + PAGE)
+    for (const page of groupsOf(due, PAGE)) {
+      if (watcher.closed) break
       await Promise.all(page.map(async (id) => visits.set(id, await this.#visit(id, visits.get(id) as Visit))))
     }
     this.#visits = visits

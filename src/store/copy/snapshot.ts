@@ -1,3 +1,4 @@
+import { groupsOf } from '../../base/groups.js'
 import { ConfigError } from '../../errors.js'
 import { type Described, MAX_CHANGE_BYTES, MAX_PARTS_PER_CALL, type Part, type Store } from '../contract.js'
 import { Records } from '../records.js'
@@ -33,8 +34,7 @@ export class CopyEnd {
 
   async snapshots(ids: readonly string[]): Promise<(Snapshot | undefined)[]> {
     const snapshots: (Snapshot | undefined)[] = []
-    for (let start = 0; start < ids.length; start += DESCRIBE_AT_ONCE) {
-      const some = ids.slice(start, start + DESCRIBE_AT_ONCE)
+    for (const some of groupsOf(ids, DESCRIBE_AT_ONCE)) {
       const described = await this.#describe(some, this.#lists)
       const at = performance.now()
       snapshots.push(...some.map((id, index) => described[index] && { ...described[index], id, at }))

@@ -1,4 +1,5 @@
 import { Agent, type buildConnector } from 'undici'
+import { groupsOf } from '../../base/groups.js'
 import { messageOf } from '../../errors.js'
 import type { StoreOptions } from '../contract.js'
 import { base64, foundBy, get, type KeyValue, MAX_TXN_OPERATIONS, type RangeReply, type TxnReply } from './kv.js'
@@ -67,8 +68,8 @@ export class EtcdClient {
   /** Up to `MAX_TXN_OPERATIONS` keys are read at one instant. */
   async get(keys: readonly string[]): Promise<(KeyValue | undefined)[]> {
     const found: (KeyValue | undefined)[] = []
-    for (let start = 0; start < keys.length; start += MAX_TXN_OPERATIONS) {
-      const success = keys.slice(start, start + MAX_TXN_OPERATIONS).map((key) => get(key))
+    for (const some of groupsOf(keys, MAX_TXN_OPERATIONS)) {
+      const success = some.map((key) => get(key))
       found.push(...foundBy(await this.ask<TxnReply>('kv/txn', { success })))
     }
     if (found.length !== keys.length) throw new Error(`etcd answered ${found.length} of ${keys.length} reads`)

@@ -7,6 +7,7 @@ import {
   S3Client,
   S3ServiceException,
 } from '@aws-sdk/client-s3'
+import { groupsOf } from '../../base/groups.js'
 import { messageOf } from '../../errors.js'
 import type { Bucket } from './location.js'
 import { type Objects, UnreachableError } from './objects.js'
@@ -79,9 +80,7 @@ export class S3Objects implements Objects {
   async remove(names: readonly string[]): Promise<void> {
     const removeOne = (name: string): Promise<unknown> =>
       this.#call((limit) => this.#client.send(new DeleteObjectCommand(this.#at(name)), limit).catch(unlessAlreadyGone))
-    for (let at = 0; at < names.length; at += DELETES_AT_ONCE) {
-      await Promise.all(names.slice(at, at + DELETES_AT_ONCE).map(removeOne))
-    }
+    for (const some of groupsOf(names, DELETES_AT_ONCE)) await Promise.all(some.map(removeOne))
   }
 
   #at(name: string): { Bucket: string; Key: string } {

@@ -1,3 +1,4 @@
+import { groupsOf } from '../../base/groups.js'
 import { DAY_MS } from '../../base/units.js'
 import type { Records } from '../../store/records.js'
 import type { Conflict } from '../meter.js'
@@ -106,9 +107,8 @@ export class History {
 
   async #read(ids: readonly string[]): Promise<(Rollup | undefined)[]> {
     const rollups: (Rollup | undefined)[] = []
-    for (let at = 0; at < ids.length; at += READS_AT_ONCE) {
-      const heads = await Promise.all(ids.slice(at, at + READS_AT_ONCE).map((id) => this.#records.read(id)))
-      for (const head of heads) {
+    for (const some of groupsOf(ids, READS_AT_ONCE)) {
+      for (const head of await Promise.all(some.map((id) => this.#records.read(id)))) {
         const rollup = head && unlessDamaged(ROLLUP, head.value)
         if (head && !rollup) this.damaged.add(ids[rollups.length] as string)
         rollups.push(rollup)

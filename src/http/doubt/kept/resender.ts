@@ -1,6 +1,7 @@
 import type { Server } from 'node:http'
 import { SingleFlight, WarnOnce } from '../../../base/background.js'
 import type { Cancel } from '../../../base/clock.js'
+import { groupsOf } from '../../../base/groups.js'
 import type { Engine } from '../../../engine/engine.js'
 import { decodeRecord } from '../../../engine/record/codec.js'
 import { recordId } from '../../../engine/record/identity.js'
@@ -73,8 +74,9 @@ export class Resender {
     const ids = await store.due(KEPT_LIST, MAX_LISTED)
     this.count = ids.length
     this.#roundAt = clock.monotonic() + ids.length * PAUSE_MS_PER_RECORD
-    for (let start = 0; start < ids.length && !this.#closed; start += PAGE) {
-      const page = ids.slice(start, start + PAGE).filter((id) => !this.#sending.has(id))
+    for (const some of groupsOf(ids, PAGE)) {
+      if (this.#closed) return
+      const page = some.filter((id) => !this.#sending.has(id))
       const ready = await Promise.all(
         page.map((id) => this.#tend(id).catch((error: unknown) => this.#stuck.raise(error))),
       )
