@@ -30,7 +30,7 @@ export type Reconcile<Value = unknown> = (
 ) => Verdict<Value> | { readonly outcome: 'unknown' } | PromiseLike<Verdict<Value> | { readonly outcome: 'unknown' }>
 
 /** A function has no timeout of its own, so this is the gateway's default one. */
-export const DEFAULT_RECONCILE_AFTER_MS = 600_000
+const DEFAULT_RECONCILE_AFTER_MS = 600_000
 
 export function reconcilerOf(reconcile: Reconcile, afterMs: number = DEFAULT_RECONCILE_AFTER_MS): Reconciler {
   if (typeof reconcile !== 'function') throw new ConfigError('reconcile must be a function')

@@ -5,7 +5,7 @@ import { concretePath, parameterIn, pathOf, segmentsOf } from '../routes/path.js
 // A record keeps its request's path, so that people can tell which order it was about. Some paths hold a credential.
 // Where a segment could be either, it is hidden: a label can still name it.
 
-export const HIDDEN = '[hidden]'
+const HIDDEN = '[hidden]'
 /** A record keeps less than this of a path, so the rest is not examined. */
 const MAX_SEGMENTS = 128
 const MAX_SEGMENT_LENGTH = 128
@@ -37,7 +37,7 @@ const READABLE = /^(?:\p{L}[\p{Ll}\p{Lo}]{0,19}(?:\p{Lu}\p{Ll}{2,19})*\d{0,10}|\
 /** Gives the path of a request to the route with this pattern, with all that may be a credential hidden. */
 export function pathShower(pattern: string): (url: string) => string {
   const parameters = segmentsOf(pattern).map(parameterIn)
-  const hasSecretParameter = parameters.some((name) => name && isSecretName(name))
+  const hasSecretParameter = parameters.some((name) => name && SECRET_NAME.test(name))
   return (url: string): string => {
     const path = pathOf(url)
     if (!hasSecretParameter && ONLY_WORDS.test(path)) return path
@@ -45,13 +45,13 @@ export function pathShower(pattern: string): (url: string) => string {
     const hookAt = segments.findIndex((segment) => HOOK.test(segment))
     return joined(segments, (segment, at) => {
       const parameter = parameters[at]
-      if (parameter && isSecretName(parameter)) return false
+      if (parameter && SECRET_NAME.test(parameter)) return false
       if (WORD.test(segment)) return true
       const text = decodePercent(segment)
       if (text.length > MAX_SEGMENT_LENGTH || TOKEN.test(text)) return false
       if (hookAt >= 0 && at > hookAt) return false
       if (parameter && ID_NAME.test(parameter)) return true
-      if (isSecretName(segments[at - 1] ?? '')) return false
+      if (SECRET_NAME.test(segments[at - 1] ?? '')) return false
       return (
         text.length < MIN_TOKEN_LENGTH || ID.test(text) || text.split(/[-_.:@+, ]/).every((part) => READABLE.test(part))
       )
@@ -62,10 +62,6 @@ export function pathShower(pattern: string): (url: string) => string {
 /** For a route whose path may itself be the secret: only these words are shown. */
 export function pathShowerOfOnly(words: readonly string[]): (url: string) => string {
   return (url: string): string => joined(segmentsIn(url), (segment) => words.includes(segment.toLowerCase()))
-}
-
-export function isSecretName(name: string): boolean {
-  return SECRET_NAME.test(name)
 }
 
 /** The segments of a request's path, without the parameters after a semicolon, where Java keeps a session id. */

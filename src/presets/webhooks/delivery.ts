@@ -60,12 +60,8 @@ export function field(source: string): Field {
 function documentsOfForm(content: Content): Content[] {
   const { text = '' } = content
   // A body parser before a middleware has turned the form into JSON already.
-  const fields = /^\s*[{[]/.test(text) ? text : formAsJson(text)
+  const fields = /^\s*[{[]/.test(text) ? text : JSON.stringify(parseForm(text, '&', '=', { maxKeys: MAX_FORM_FIELDS }))
   const payload = jsonAt(fields, ['payload'])
   const documents = payload?.startsWith('"') ? [fields, String(parseJson(payload) ?? '')] : [fields]
   return documents.map((document) => new Content(Buffer.from(document)))
-}
-
-function formAsJson(text: string): string {
-  return JSON.stringify(parseForm(text, '&', '=', { maxKeys: MAX_FORM_FIELDS }))
 }
