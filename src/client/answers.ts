@@ -29,7 +29,7 @@ function effectIn({ status, headers }: Response): Effect {
   return effectOf({ status, headers: [...headers].flat() }, undefined)
 }
 
-/** Waits for a body that is not live, so that one that is cut is retried as a lost answer is. True if it is all there. */
+/** Reads a body that is not a stream, so that a cut in it is retried like a lost answer. True if all of it arrived. */
 export async function readAhead(response: Response): Promise<boolean> {
   const { headers } = response
   const whole = headers.has('content-length') || /[/+]json\s*(;|$)/.test(headers.get('content-type') ?? '')

@@ -83,7 +83,7 @@ export function createFetch(options: FetchOptions = {}): KeyedFetch {
     const request = requestOf(input, init)
     const headers = new Headers(request.headers)
     const startedAt = performance.now()
-    // A caller that sends a key again has taken charge of it.
+    // A key that the caller sends again itself must not also be given to a later identical call.
     unanswered.forget(headers.get(KEY_HEADER) ?? '')
     // The bytes are taken once: a stream cannot be read again, and a form would get another boundary.
     const bytes = await request.arrayBuffer()

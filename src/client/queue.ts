@@ -9,7 +9,7 @@ import { ensureKey, KEY_HEADER, newKey } from './keys.js'
 const MAX_BODY_BYTES = 20 * 1024 * 1024
 /** A server's default window. After it, a key whose answer was lost would run again. */
 const DEFAULT_MAX_AGE_MS = 48 * 3_600_000
-/** A server does not bind its callers to all of these, and they must not be stored either. */
+/** Headers that must not be stored, beyond those by which a server tells its callers apart. */
 const ALSO_SECRET = /authorization|cookie|api-?key|(access|auth|session)-token|secret|password/
 /** Challenges that pass when the user signs in again: to the server, to a proxy, or to the network. */
 const SIGN_IN_STATUSES = new Set([401, 407, 511])

@@ -82,7 +82,7 @@ export class ToolGuard {
       session.unseen.answers(toolCallId, identity, false, false)
       return { block: true, blockReason: replayOf(tool, verdict.value) }
     }
-    // The advice for a twin promises the first result to the next identical call.
+    // A twin was told to call again for the first call's result, so that result must stay unseen one step longer.
     if (twin) call.held = true
     else call.warned = true
     return { block: true, blockReason: verdict.advice }
@@ -126,7 +126,7 @@ export class ToolGuard {
   cronChanged({ action, jobId, job }: CronEvent): void {
     if (action === 'finished' || action === 'removed') this.#cronScopes.delete(jobId)
     if (action !== 'started' || job?.schedule?.kind !== 'at') return
-    // To run a job again after it has succeeded is meant.
+    // A run after a successful one is deliberate, so it gets a scope of its own.
     const success = job.state?.lastRunStatus === 'ok' ? ` after ${job.state.lastRunAtMs}` : ''
     this.#cronScopes.set(jobId, `cron ${jobId} at ${job.schedule.at}${success}`)
   }

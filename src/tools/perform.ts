@@ -73,7 +73,7 @@ async function* run(
   done: (answered: boolean) => Promise<void>,
 ): AsyncGenerator<unknown, unknown> {
   const running = new RunningTool(claimed.operation)
-  // This stands if the reader leaves in the middle of a stream.
+  // The effect stays unknown if the reader leaves in the middle of a stream.
   let effect: 'none' | 'unknown' | 'done' = 'unknown'
   let outcome: { threw: boolean; value: unknown } = { threw: false, value: undefined }
   try {

@@ -16,7 +16,7 @@ export interface StdioSettings {
   readonly reconcilerOf?: ReconcilerOf | undefined
 }
 
-/** A test holds these to the config's defaults. */
+/** A copy of the config's defaults. A test checks that the two agree. */
 const DEFAULTS: Omit<StdioSettings, 'config'> = {
   mcp: { window: { ms: 600_000, toJSON: (): string => '10m' }, on_cancel: 'forward', tools: {} },
   timeoutMs: 600_000,

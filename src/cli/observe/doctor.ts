@@ -46,7 +46,7 @@ export async function doctor(flags: DataFlags): Promise<void> {
   print(`\nPassed: ${counted('ok')}. Warnings: ${counted('warn')}. Failed: ${counted('fail')}.`)
 }
 
-/** A library or an inbox has no upstream. A doctor that was told of neither, nor of a store, has checked nothing. */
+/** A library or an inbox needs no upstream. It fails under a preset, or when no agent and no store is named either. */
 function noUpstream({ gateway, agent, uses_default_store }: Config): Finding {
   const needed = gateway.preset !== undefined || (uses_default_store && !agent.url)
   const detail = 'none is set, so none was checked'

@@ -45,7 +45,7 @@ async function resolutionOf({ outcome, status, body, bodyFile, contentType }: Re
   return parsed.data
 }
 
-/** Settles the attempts that were counted for the question. One that falls in doubt while it is open is left alone. */
+/** Settles only the attempts that the prompt counted. One that falls into doubt while the prompt waits is left alone. */
 function resolveAll(resolution: Resolution, flags: ResolveFlags): Promise<void> {
   return withOperator(flags, async ({ operations }) => {
     const verdicts: OperationVerdict[] = []

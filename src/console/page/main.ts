@@ -6,7 +6,7 @@ import { loadTenants } from './traffic/tenants.js'
 import { loadWorklist, watchWorklist } from './work/worklist.js'
 
 const REFRESH_MS = 2000
-/** A refresh rests this many times as long as it took, so an open console never weighs on a busy gateway. */
+/** The pause after a refresh is this many times its duration, so an open console adds little load to a busy gateway. */
 const REST_FACTOR = 10
 const MAX_REST_MS = 15_000
 /** A gateway that hangs is reported after this time, well before its request is given up. */

@@ -10,7 +10,7 @@ import type { ColdArchive } from './archive.js'
 
 const TURN_ID = 'archive:turn'
 const MAX_TICK_MS = 5000
-/** A scan that has not been heard of for this long has died with its process. */
+/** A scan that has not renewed its turn for this long is taken to have died with its process. */
 const TURN_LEASE_MS = 30_000
 const MAX_RETRY_MS = 60_000
 const ARCHIVED_AT_ONCE = 16

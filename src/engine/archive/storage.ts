@@ -73,7 +73,7 @@ export class ArchiveStorage {
     yield bytes
   }
 
-  /** Erases every entry of an operation, and `coming`, which may be on its way. */
+  /** Erases every entry of an operation. `coming` is the id of one more, which may still be on its way from the store. */
   async erase(hash: string, erasure: Erasure, coming: string | undefined): Promise<void> {
     const ids = await this.#ids(hash)
     for (const id of new Set(coming === undefined ? ids : [...ids, coming])) {
@@ -104,7 +104,7 @@ export class ArchiveStorage {
     return frame
   }
 
-  /** Of everything but the marks. */
+  /** The ids of the entries that have any object here other than an erasure mark. */
   async #ids(hash: string): Promise<string[]> {
     const places = (await this.#objects.list(hash)).flatMap((name) => {
       const id = name.slice(hash.length + 1).slice(0, STAMP_LENGTH)

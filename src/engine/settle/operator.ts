@@ -73,7 +73,7 @@ export class Operator {
 
   /** Erases the operation, so that its key is new again. It is also the way out for a damaged record. */
   async forget(hash: string): Promise<void> {
-    // What stays says nothing of the operation. It keeps out the old owner and its journal.
+    // The tombstone holds no data of the operation. It stops late writes from the old owner and from its journal.
     const tombstone = ({ ttlMs, graceMs }: Pick<ClaimIdentity, 'ttlMs' | 'graceMs'>): OperationRecord => ({
       state: 'released',
       identity: { ...BLANK_IDENTITY, owner: newStamp(), fenced: true, ttlMs, graceMs },

@@ -42,7 +42,7 @@ export class Reconciling {
   readonly #context: EngineContext
   readonly #reconcilerOf: ReconcilerOf | undefined
   readonly #deployment: string
-  /** The reconcilers that single calls brought. One may know only its own call, so it serves no other. */
+  /** Reconcilers that were passed with single calls, by hash. Each may know only its own call, so no other uses it. */
   readonly #remembered = new Map<string, Reconciler>()
   readonly #asking = new Set<Promise<unknown>>()
 
@@ -68,7 +68,7 @@ export class Reconciling {
     if (this.#remembered.size > MAX_REMEMBERED) this.#remembered.delete(this.#remembered.keys().next().value as string)
   }
 
-  /** Starts a question once there is room. Half the room is left to duplicates, whose clients are waiting. */
+  /** Asks once fewer than half of `MAX_ASKING` are open. The other half is for duplicates, whose clients are waiting. */
   async askInTurn(attempt: Attempt, reconciler: Reconciler, head: Head, record: InDoubt): Promise<void> {
     while (this.#asking.size >= MAX_ASKING / 2) await Promise.race(this.#asking)
     if (!this.#context.watcher.closed) this.#start(attempt, reconciler, head, record)

@@ -10,7 +10,7 @@ import { type Attempt, type ClaimIdentity, DEFAULT_POLICY, type InDoubt, RECORD_
 import { declareLapsed, lapsePatienceMs, rewrite } from './lapse.js'
 import type { Reconciling } from './reconciling.js'
 
-/** The oldest this many are looked after. Later ones wait for a duplicate, or for room. */
+/** Only this many of the oldest doubts are visited. A later one waits for a duplicate, or until older ones end. */
 const MAX_DOUBTS = 100_000
 const PAGE = 256
 /** The whole list is read each round, so a long one is read less often: every 5 s with 10,000 doubts. */

@@ -57,7 +57,7 @@ export function graphCounter(
     async answered(identity: string): Promise<number> {
       const name = ['graph', thread, identity]
       const all = (checkpointer ? await notes.read<Answer[]>(name) : memory.get(notes.idOf(name))) ?? []
-      // A conversation speaks for the calls that it shows, and knows nothing of another graph's.
+      // Calls that the conversation shows are counted there. Calls of another graph are no part of this conversation.
       const answers = conversation
         ? all.filter(({ callId, namespace }) => callId && !shown.has(callId) && namespace === here.namespace)
         : all

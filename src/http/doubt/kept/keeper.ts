@@ -79,7 +79,7 @@ export class DeliveryKeeper {
     if (!doubt) return false
     const value = await this.#keyring.encrypt(route, request)
     if (value.length > MAX_COPY_BYTES) throw new Error('it is over 1 MiB when compressed')
-    // All deliveries that a secret has verified are as good as each other.
+    // Deliveries that a secret has verified are all genuine, so one copy is enough.
     const name = route.resending?.secrets.length ? 'verified' : copyName(request)
     return records.update(KEPT_PREFIX + operation, (found) => {
       const before = found ? KEPT.decode(found.value).fields.copies : []

@@ -84,6 +84,6 @@ export function credentialsIn(headers: IncomingHttpHeaders): [string, string][] 
 
 function secretsOf({ resending }: Route, { url, headers }: Addressed): readonly string[] {
   if (resending?.secrets.length) return resending.secrets
-  // A signature differs for each delivery, so no later one could teach it.
+  // A signature differs for each delivery, so a secret that included it could not be learnt from a later one.
   return [JSON.stringify([url, credentialsIn(headers).filter(([name]) => !/signature|hmac/.test(name))])]
 }

@@ -124,7 +124,7 @@ export class Resender {
     for (const send of copies) {
       status = (await send())?.status
       if (!(await this.#isFree(id))) return
-      // Its sender would have stopped here, whatever the record says.
+      // The original sender would stop after a 2xx, so the kept delivery is removed even though the key is free.
       if (status !== undefined && status < 300) return void (await this.#write(id, stamp, undefined))
     }
     throw new Error(`route ${kept.route} answered ${status ?? 'nothing'}`)

@@ -8,7 +8,7 @@ import type { Peer } from './peer.js'
 
 /** The Control UI changes these when it sends a message again after a reconnect. OpenClaw takes it for the same one. */
 const RESENT_CHAT_PARAMS = ['__controlUiReconnectResume', 'sessionId', 'expectedLeafEntryId', 'queueMode']
-/** A deep link's `key` of this shape is the app's secret for unattended links: one for all, each meant to run. */
+/** A deep link's `key` of this shape is the app's secret, which all unattended links share. It is no idempotency key. */
 const UNATTENDED_KEY = /^[\w-]{43}$/
 
 const KEY_FIELD = Buffer.from('idempotencyKey')

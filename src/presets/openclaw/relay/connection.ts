@@ -126,7 +126,7 @@ export class Connection implements Link {
   }
 
   #refusalOf(call: KeyedRequest, id: string, { data }: Frame): Refusal | undefined {
-    // A report is the end of work under way, and its node would not send it again.
+    // A drain still takes a report, since it ends work that is under way and its node would not send it again.
     if (this.#context.draining && !call.report) return refuse('draining', { retryAfterMs: 1000 })
     if (this.#calls?.has(id)) {
       return refuse('bad_request', { detail: 'A call with this frame id is still open. Give each frame its own id.' })

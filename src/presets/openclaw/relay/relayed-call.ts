@@ -74,7 +74,7 @@ export class RelayedCall {
   async run(request: Frame): Promise<void> {
     const { up } = this.#link
     const slot = up.reserve(request)
-    // What follows a call waits for its claim, but not for another's answer: that may depend on what follows.
+    // Later frames wait until this call is claimed. They do not wait behind a duplicate, whose answer may need them.
     const unblock = (): void => up.fill(slot)
     const attempt = this.#attempt(unblock)
     const admitted = await this.#retryReport(() => this.#context.engine.begin(attempt), unblock)

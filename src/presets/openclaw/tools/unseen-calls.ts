@@ -11,7 +11,7 @@ export interface UnseenCall<Note> {
   readonly note: Note
   /** The model's steps until the result counts as seen. Not set until the transcript has the result. */
   steps?: number
-  /** The model knows that the outcome is open, so that a call after the next prompt is meant. */
+  /** The model was told that the outcome is open, so an identical call after the next prompt is deliberate. */
   warned?: boolean
   /** The result counts as seen one step later than usual. */
   held?: boolean
@@ -19,7 +19,7 @@ export interface UnseenCall<Note> {
 
 /**
  * The tool calls of one session whose results the model has not seen, by a digest that identical calls share. A call
- * that is identical to one of them is a repeat, and any other is meant.
+ * that is identical to one of them is a repeat, and any other is deliberate.
  *
  * A result is seen when the model takes its next step with that result in the transcript. It takes one step more
  * where the next step is known to repeat by mistake: after a restart, and after a chat message was sent. A reply ends
