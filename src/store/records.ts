@@ -83,7 +83,7 @@ export class Records {
     for (let attempt = 0; attempt < MAX_UPDATE_ATTEMPTS; attempt++) {
       const edited = edit(head)
       if (!edited) return false
-      const result = await this.swap({ ...edited, id, expect: head?.stamp, stamp: newStamp() })
+      const result = await this.swap(Object.assign({}, edited, { id, expect: head?.stamp, stamp: newStamp() }))
       if (result.kind !== 'conflict') return result.kind === 'applied'
       head = result.head
     }

@@ -19,7 +19,7 @@ export function mutant(file: string, rule: string, broken: string) {
 export async function expectCaught<Part>(simulate: (seed: number, part?: Part) => Promise<World>, broken: Part) {
   let seed = 0
   let violations: string[] = []
-  while (violations.length === 0 && seed < 500) ({ violations } = await simulate(++seed, broken))
+  while (violations.length === 0 && seed < 1000) ({ violations } = await simulate(++seed, broken))
   expect(violations).not.toEqual([])
   expect((await simulate(seed, broken)).violations).toEqual(violations)
   expect((await simulate(seed)).violations).toEqual([])

@@ -69,6 +69,11 @@ export class SlotLists {
     return slotsIn(await this.#records.read(PREFIX + name))
   }
 
+  /** Whether this process knows of no slot in the list. Another process may have written some. */
+  seemsEmpty(name: string): boolean {
+    return !this.#written.has(name) && !this.#last.has(name)
+  }
+
   /** `edit` may run more than once, and its last run counts. Edits that wait for one list share a write, in order. */
   edit(name: string, edit: SlotEdit): Promise<void> {
     const open = this.#open.get(name)
@@ -101,7 +106,7 @@ export class SlotLists {
     const known = this.#written.get(name)
     this.#written.delete(name)
     const change = edited(slotsIn(known && { value: known.value, ageMs: at - known.at }), edits)
-    if (change && (await records.swap({ ...change, id, expect: known?.stamp, stamp })).kind === 'applied') {
+    if (change && (await records.swap({ id, expect: known?.stamp, stamp, ...change })).kind === 'applied') {
       if (change.value) this.#written.set(name, { stamp, value: change.value, at })
     } else await records.update(id, (head) => edited(slotsIn(head), edits))
   }
@@ -111,7 +116,7 @@ function slotsIn(head: { readonly value: Buffer; readonly ageMs: number } | unde
   if (!head) return []
   const passedMs = Math.max(0, Math.round(head.ageMs))
   return FORMAT.decode(head.value).fields.flatMap((stored) => {
-    const slot = { ...JUST_TAKEN, ...stored }
+    const slot = Object.assign({ leftMs: 0 }, JUST_TAKEN, stored)
     slot.leftMs -= passedMs
     slot.ageMs += passedMs
     slot.heldMs += passedMs

@@ -56,6 +56,8 @@ export class RetrySlot {
   readonly #own: StoredSlot
   #slot: StoredSlot
   #taking: Promise<Attempt | Refusal> | undefined
+  /** The claim of the request's own operation, if it was sent together with the slot. */
+  #early: Promise<Admitted> | undefined
   readonly #openedAt: number
   #mayClaim = true
   #joinedRunning = false
@@ -75,7 +77,6 @@ export class RetrySlot {
       JSON.stringify([engine.deployment, tenant, (keyed ?? attempt).caller, fingerprint, target?.host ?? '']),
     )
     this.#own = {
-      ...JUST_TAKEN,
       operation: keyed ? attempt.hash : hash('sha256', this.#list + holder),
       holder,
       retryCount: call.attemptNumber ?? 0,
@@ -84,6 +85,7 @@ export class RetrySlot {
       // Without a key the fingerprint salts the caller's digest, so it stays out of the store.
       fingerprint: keyed ? fingerprint : this.#list,
       session: session === undefined ? undefined : digest(session),
+      ...JUST_TAKEN,
     }
     this.#slot = this.#own
     holders.add(holder, { list: this.#list, keepMs: this.#own.leftMs })
@@ -91,7 +93,12 @@ export class RetrySlot {
 
   /** Finds the operation that this request stands for. `begin` does so too: call this to learn it beforehand. */
   take(): Promise<Attempt | Refusal> {
-    this.#taking ??= this.#take().catch((cause: unknown) => refuse('store_unavailable', { cause }))
+    this.#taking ??= this.#take()
+      .catch((cause: unknown) => refuse('store_unavailable', { cause }))
+      .then((taken) => {
+        if ('kind' in taken || (taken.hash !== this.#own.operation && !this.#call.keyed)) this.#dropEarly()
+        return taken
+      })
     return this.#taking
   }
 
@@ -103,7 +110,7 @@ export class RetrySlot {
     const admitted = await (this.#call.keyed && attempt.hash !== this.#own.operation
       ? this.#copyToKey(attempt)
       : this.#mayClaim
-        ? engine.begin(attempt)
+        ? (this.#early ?? engine.begin(attempt))
         : engine.join(attempt))
     if (admitted.kind === 'refused' && admitted.code === 'store_unavailable' && !admitted.ran) this.#begun = false
     if (admitted.kind !== 'claimed') return admitted
@@ -142,18 +149,34 @@ export class RetrySlot {
   }
 
   async #take(): Promise<Attempt | Refusal> {
-    const { attempt, attemptNumber, formerList, keyed, windowMs } = this.#call
+    const { attemptNumber, formerList, keyed, windowMs } = this.#call
+    const { engine, lists } = this.#context
     const own = this.#own
     const keyInUse = keyed !== undefined && (await this.#recordOf(own)) !== undefined
     const considers = (slot: StoredSlot): boolean => (keyInUse ? slot.operation === own.operation : attemptNumber !== 0)
     if (formerList && attemptNumber) await this.#search(formerList, (slot) => slot.caller === undefined)
-    await (this.#slot === own ? this.#search(this.#list, considers) : this.#put(this.#list))
+    // Most calls repeat none, so the claim shares the slot's commit. A retry must not spend a tenant's budget on that.
+    const isNew = attemptNumber === 0 || (!attemptNumber && !engine.context.budget && lists.seemsEmpty(this.#list))
+    const placing = this.#slot === own ? this.#search(this.#list, considers) : this.#put(this.#list)
+    if (isNew && !keyInUse && !this.#ended) this.#early = engine.begin(this.#attemptFor(own))
+    await placing
     if (this.#ended) return refuse('in_progress')
 
     if (this.#slot.operation !== own.operation && (keyed || this.#slot.ageMs >= windowMs)) await this.#checkAdopted()
     if (formerList) await this.#put(formerList)
     this.#begun = true
-    const { operation, caller = attempt.caller, fingerprint = attempt.fingerprint } = this.#slot
+    return this.#attemptFor(this.#slot)
+  }
+
+  #dropEarly(): void {
+    void this.#early?.then((admitted) => (admitted.kind === 'claimed' ? admitted.release() : undefined))
+    this.#early = undefined
+  }
+
+  #attemptFor(slot: StoredSlot): Attempt {
+    const { attempt, keyed, windowMs } = this.#call
+    const own = this.#own
+    const { operation, caller = attempt.caller, fingerprint = attempt.fingerprint } = slot
     if (keyed && operation === own.operation) return attempt
     const policy = { ...attempt.policy, ttlMs: windowMs + ANSWER_MARGIN_MS, graceMs: 0, doubtMs: own.leftMs }
     return { ...attempt, hash: operation, aliases: undefined, caller, fingerprint, policy }
@@ -168,7 +191,7 @@ export class RetrySlot {
     const { windowMs, attemptNumber, dedupeMs } = this.#call
     const isHere = (holder: string): boolean => holders.has(holder)
     const rules = { clock, windowMs, leaseMs, attemptNumber, session: own.session, considers, isHere }
-    const search = new Search({ ...rules, joinsAny: dedupeMs !== undefined })
+    const search = new Search({ joinsAny: dedupeMs !== undefined, ...rules })
     while (!this.#ended) {
       let look: Look = { unsure: [], slots: [] }
       await lists.edit(list, (slots) => {
@@ -181,6 +204,7 @@ export class RetrySlot {
         return adopted || list === this.#list ? [...slots.filter((slot) => slot !== adopted), this.#slot] : slots
       })
       if (look.unsure.length === 0) return
+      this.#dropEarly()
       search.remember(look)
       await sleep(clock, look.unsure.every(({ holder }) => isHere(holder)) ? REORDER_MS : POLL_MS)
       await this.catchUp()
@@ -230,7 +254,7 @@ export class RetrySlot {
   /** Stores an adopted operation's answer under this request's key, so that a retry with that key is replayed too. */
   async #copyToKey(adopted: Attempt): Promise<Admitted> {
     const { engine } = this.#context
-    const claim = await engine.begin(this.#call.attempt)
+    const claim = await (this.#early ?? engine.begin(this.#call.attempt))
     if (claim.kind !== 'claimed') return claim
     const verdict = await engine.join(adopted)
     if (verdict.kind === 'refused') return claim.release().then(() => verdict)

@@ -80,7 +80,7 @@ async function examineLarge(request: ReadRequest, large: LargeBody, coded: boole
     if (!Buffer.isBuffer(plain)) {
       const search = { rule: route.key, coding, limitBytes: MAX_SEARCHED_LIMITS * route.maxBodyBytes }
       const refused = request.mustRead || (await large.examine((content) => hasCompressedKey(content, search)))
-      return refused ? plain : { ...KEYLESS, body }
+      return refused ? plain : { body, ...KEYLESS }
     }
   }
   return large.examine((content) => {
@@ -141,19 +141,19 @@ const keyAndDigest = inspection('http/policy/recognize.js#keyAndDigest', ({ byte
 /** JSON that is too deep to put in canonical form is compared by the digest of its bytes. */
 function examineDeep({ inbound, route, body }: ReadRequest, content: Content): Recognized {
   const { key, bytesDigest } = keyAndDigest(content, route.key)
-  if (key === undefined) return { ...KEYLESS, body }
+  if (key === undefined) return { body, ...KEYLESS }
   const fingerprint = route.fingerprint?.(inbound, new Content(Buffer.from(bytesDigest))) ?? ''
   return { kind: 'protectable', key, fingerprint, body, content }
 }
 
 function examine({ inbound, route, fromSdk, body }: ReadRequest, content: Content): Recognized {
-  if (route.exempts?.(inbound, content)) return { ...KEYLESS, body }
+  if (route.exempts?.(inbound, content)) return { body, ...KEYLESS }
   const key = route.keyOf ? route.keyOf(inbound, content) : readKey(route.key, inbound, content, route.requiresKey)
   if (typeof key === 'object') return key
   if (key === undefined && route.requiresKey) return keyMissing(route)
   const invalid = route.validate?.(content)
   if (invalid) return invalid
-  if (key === undefined && !fromSdk) return { kind: 'keyless', unprotected: true, body }
+  if (key === undefined && !fromSdk) return { body, ...KEYLESS }
   return { kind: 'protectable', key, fingerprint: route.fingerprint?.(inbound, content) ?? '', body, content }
 }
 

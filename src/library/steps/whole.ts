@@ -69,7 +69,7 @@ export class WholeRecord {
 
       const identity = identityOf(context, attempt, met.fenced)
       const ttlMs = resumableMs(policy)
-      const record = { ...running(identity, ttlMs), resumable: true }
+      const record = { resumable: true, ...running(identity, ttlMs) }
       const start = changeTo(hash, head?.stamp, record, { clear: head !== undefined })
       const result = await swapUnlessLocked(context, { ...start, ttlMs, dueInMs: undefined })
       if (!result && encounter.leftMs <= 0) return stillRunning(attempt)

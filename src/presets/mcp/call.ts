@@ -85,7 +85,7 @@ export class ToolCall {
   constructor(policy: ToolPolicy, incoming: IncomingCall, keyless: KeylessCall) {
     this.#policy = policy
     this.incoming = incoming
-    const attempt = { ...keyless.attempt, gone: (): boolean => this.gone, waiting: (): void => this.#follow() }
+    const attempt = { gone: (): boolean => this.gone, waiting: (): void => this.#follow(), ...keyless.attempt }
     this.#slot = policy.keyless.open({ ...keyless, attempt })
     this.ended = this.#run()
       .catch((cause: unknown) =>
@@ -105,7 +105,7 @@ export class ToolCall {
     if (this.stopped && response.fields.error) this.lost('connection_broken')
     else if (effect === 'unknown')
       this.heard({ kind: effect, reason: declared ? 'reported' : 'gateway_error', response })
-    else this.heard({ ...(effect === 'done' ? stored(response.bytes) : { kind: effect }), response })
+    else this.heard({ response, ...(effect === 'done' ? stored(response.bytes) : { kind: effect }) })
   }
 
   /** No response will come. */

@@ -61,14 +61,15 @@ export function identify(
   const keyless = callerDigest(fingerprint, credentials)
   const attempt = {
     hash: name ? engine.hash(tenant, ROUTE_ID, name) : '',
+    aliases: undefined,
     tenant,
     caller: key ? callerDigest(key, credentials) : keyless,
     fingerprint,
     policy: { ...caller.policy, route },
     describe(): Description {
-      const facts = caller.facts()
-      const labels = ['tool', tool, ...(facts.labels ?? [])]
-      return describe({ ...facts, method: CALL, labels, keyDigest: key && digest(key) }, key)
+      const { path, requestId, principal, labels: declared = [] } = caller.facts()
+      const labels = ['tool', tool, ...declared]
+      return describe({ method: CALL, path, requestId, principal, labels, keyDigest: key && digest(key) }, key)
     },
   }
   return { attempt, session, keyed: key ? { caller: keyless } : undefined }

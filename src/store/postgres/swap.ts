@@ -92,7 +92,7 @@ function partRowsOf({ drop, put }: Change, index: number): PartRow[] {
   if (!drop && !put) return []
   const rows = new Map<string, PartRow>()
   const change = index + 1
-  for (const part of put ?? []) rows.set(part.name, { ...part, change })
+  for (const part of put ?? []) rows.set(part.name, { change, ...part })
   for (const name of drop ?? []) if (!rows.has(name)) rows.set(name, { change, name })
   return [...rows.values()]
 }

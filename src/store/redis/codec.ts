@@ -117,7 +117,7 @@ export function decodeRead(reads: readonly Read[], reply: unknown): (Found | und
     const head = decodeHead(id, stored, entries[index * 3] as number)
     if (head instanceof Error) return head
     const values = entries[index * 3 + 2] as (Buffer | null)[] | null
-    return { ...head, parts: parts.map((_name, at) => values?.[at] ?? undefined) }
+    return { parts: parts.map((_name, at) => values?.[at] ?? undefined), ...head }
   })
 }
 

@@ -65,7 +65,7 @@ export class Queries {
   read({ id, parts = [] }: Read, now: number): Found | undefined {
     const row = this.row(id)
     if (!isLive(row, now)) return undefined
-    return { ...headOf(row, now), parts: parts.map((name) => this.#part.get(row[0], name)?.[0]) }
+    return { parts: parts.map((name) => this.#part.get(row[0], name)?.[0]), ...headOf(row, now) }
   }
 
   describe(id: string, now: number): Described | undefined {

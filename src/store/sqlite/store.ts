@@ -43,7 +43,8 @@ export class SqliteStore implements Store {
   }
 
   async swap(changes: readonly Change[]): Promise<Swapped[]> {
-    const answers = this.#answerUnwritten(changes)
+    // A change that names a stamp nearly always finds it.
+    const answers = changes[0]?.expect === undefined ? this.#answerUnwritten(changes) : []
     if (answers.length === changes.length) return answers
     return answers.concat(await this.#writer.swap(changes.slice(answers.length)))
   }

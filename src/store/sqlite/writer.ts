@@ -62,7 +62,7 @@ export class Writer {
         throw explain(this.#setup.path, `${MAX_WAITING_REQUESTS} batches are waiting for the disk`)
       }
       this.#thread ??= this.#start()
-      const request: Request = { ...task, deadline: steadyNow() + this.#timeoutMs }
+      const request: Request = { deadline: steadyNow() + this.#timeoutMs, ...task }
       this.#thread.postMessage(request, task.kind === 'swap' ? [task.bytes] : [])
       this.#waiting.push((reply) => (reply instanceof Error ? reject(reply) : resolve(reply)))
       this.#thread.ref()

@@ -100,13 +100,13 @@ export class McpInterceptor implements Interceptor {
     const session = headerOf(inbound.headers, SESSION_HEADER)
     const facts = (): Partial<Description> => {
       const sent = { kind: 'protectable', key: keyOf(request, key), fingerprint: '', body: post.body } as const
-      const described = { ...sent, content: new Content(request.bytes) }
+      const described = { content: new Content(request.bytes), ...sent }
       return describeRequest({ route, others: [], inbound, request: described, caller: identified, credentials }, true)
     }
     const credentials = this.#credentialsOf(inbound, principal)
     const caller = { tenant, credentials, server: serverOf(inbound), session, key, policy, failsOpen, facts }
     const stateless = isStateless(request)
-    const connection = stateless ? STATELESS : this.#connectionOf(inbound)
+    const connection = stateless ? STATELESS : this.#connectionOf(inbound, audience)
     const channel = new HttpChannel(this.#context, post)
     const opened = (call: ToolCall): void => {
       if (session && !stateless) this.#cancels.watch(call)
@@ -180,7 +180,8 @@ export class McpInterceptor implements Interceptor {
 
   /** A session id is no credential, and neither are the headers that repeat a call's arguments. */
   #credentialsOf(inbound: Inbound, principal?: string): string {
-    const headers = Object.fromEntries(Object.entries(inbound.headers).filter(([name]) => !name.startsWith('mcp-')))
+    const headers: Inbound['headers'] = {}
+    for (const name in inbound.headers) if (!name.startsWith('mcp-')) headers[name] = inbound.headers[name]
     const named = this.#routeOf(inbound).callerOf(withBody(inbound, NO_BYTES, headers), principal, RECORD_VERSION)
     // The server turns away pages of other origins, and is not asked about a replay.
     return `${named}\n${headers.origin ?? ''}`
@@ -190,8 +191,8 @@ export class McpInterceptor implements Interceptor {
     return digest(`${serverOf(inbound)}\n${this.#credentialsOf(inbound)}`)
   }
 
-  #connectionOf(inbound: Inbound): string {
-    return digest(`${this.#audienceOf(inbound)}\n${inbound.headers[SESSION_HEADER] ?? ''}`)
+  #connectionOf(inbound: Inbound, audience: string = this.#audienceOf(inbound)): string {
+    return digest(`${audience}\n${inbound.headers[SESSION_HEADER] ?? ''}`)
   }
 }
 
