@@ -52,7 +52,7 @@ export async function startAdmin({ config, routes, store, source, log }: AdminOp
     if (path === '/metrics') {
       if (!monitor) return sendProblem(outbound, refuse('not_found', { detail: 'telemetry.metrics is off.' }))
       const type = 'text/plain; version=0.0.4; charset=utf-8'
-      return outbound.send(200, ['content-type', type], Buffer.from(await monitor.scrape()))
+      return outbound.stream(200, ['content-type', type], await monitor.scrape())
     }
     if (inbound.method === 'GET' && (await sendAsset(path, outbound))) return
     if (isCrossSite(inbound.headers)) return forbid("Another site's page may not use the console.")

@@ -1,3 +1,4 @@
+import { text } from 'node:stream/consumers'
 import { lazy } from '../base/lazy.js'
 import type { RuntimeConfig } from '../config/schema.js'
 import { RANGES } from '../engine/record/ranges.js'
@@ -99,7 +100,7 @@ export async function openEngine(
     }),
     async metrics(): Promise<string> {
       if (!monitor) throw new ConfigError('There are no metrics, because the option metrics is false.')
-      return monitor.scrape()
+      return text(await monitor.scrape())
     },
     close: (): Promise<void> => engine.idle().then(runtime.close),
   }

@@ -2,22 +2,33 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { METRICS, type Metric } from './metrics.js'
 import { BOUNDS_MS, type Series, samplesIn, seriesOf, type Tally } from './tally.js'
 
-/** Requests get a turn of the event loop after this many rows, which take a few milliseconds. */
-const ROWS_PER_TURN = 500
+/** Requests get a turn of the event loop after this many rows have been sorted or written, which takes a millisecond or two. */
+const ROWS_PER_TURN = { sorted: 10_000, written: 200 }
 const UPPER_BOUNDS = [...BOUNDS_MS.map((boundMs) => boundMs / 1000), '+Inf']
 
-/** The rows in Prometheus's text format. */
-export async function expose(tally: Tally): Promise<string> {
-  const families = new Map(
-    Object.entries(METRICS).map(([name, { type, help }]) => [name, `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`]),
-  )
+/** The rows in Prometheus's text format. It comes in pieces, because thousands of routes make tens of megabytes. */
+export async function* expose(...tallies: Tally[]): AsyncGenerator<Buffer> {
+  const families = new Map(Object.keys(METRICS).map((name) => [name, [] as [key: string, row: number[]][]]))
   let rows = 0
-  for (const [key, row] of tally) {
-    const series = seriesOf(key)
-    families.set(series.name, families.get(series.name) + linesOf(series, row))
-    if (++rows % ROWS_PER_TURN === 0) await nextTurn()
+  for (const tally of tallies) {
+    for (const entry of tally) {
+      families.get(entry[0].slice(0, entry[0].indexOf('|')))?.push(entry)
+      if (++rows % ROWS_PER_TURN.sorted === 0) await nextTurn()
+    }
   }
-  return [...families.values()].join('\n')
+  let text = ''
+  for (const [name, { type, help }] of Object.entries(METRICS)) {
+    text += `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`
+    for (const [key, row] of families.get(name) ?? []) {
+      text += linesOf(seriesOf(key), row)
+      if (++rows % ROWS_PER_TURN.written > 0) continue
+      yield Buffer.from(text)
+      text = ''
+      await nextTurn()
+    }
+    text += '\n'
+  }
+  yield Buffer.from(text)
 }
 
 function linesOf({ name, route, bucket, detail }: Series, row: readonly number[]): string {

@@ -66,7 +66,7 @@ export class Monitor {
   }
 
   /** Prometheus's text, with everything that was counted before the call. */
-  async scrape(): Promise<string> {
+  async scrape(): Promise<AsyncIterable<Buffer>> {
     // The endpoint is open, so any number of scrapes at once put one question to the store.
     const scraped = this.#scraping.run(async () => (await import('./store-levels.js')).storeLevels(this.#records))
     const [stored, own, { expose }] = await Promise.all([scraped, this.#gather(), import('./exposition.js')])
@@ -76,9 +76,9 @@ export class Monitor {
       idempo_recent_new_keys: this.#newKeys.reduce((sum, { count }) => sum + count, 0),
       session_duplicate_turn_rate: duplicateTurnRate(this.#totals),
     }
-    const rows = new Map(this.#totals).set(seriesKey('gateway_build_info', VERSION), [1])
+    const rows: Tally = new Map([[seriesKey('gateway_build_info', VERSION), [1]]])
     for (const [name, value] of Object.entries(levels)) rows.set(seriesKey(name as MetricName), [value])
-    return expose(rows)
+    return expose(this.#totals, rows)
   }
 
   /** Writes the last counts to the history. */
