@@ -1,13 +1,8 @@
-import { getHeapStatistics, setFlagsFromString } from 'node:v8'
 import { type Flags, loadConfig } from '../config/load.js'
 import type { Config } from '../config/schema.js'
+import { limitGarbage, saveMemoryWhileStreaming } from '../gateway/garbage.js'
 import { IS_WORKER, leavePrimary, orphaned } from '../gateway/worker-link.js'
 import { createLog } from '../telemetry/log.js'
-
-/** Below this the heap is left to V8, because collecting sooner costs processor time. */
-const RELAXED_HEAP_BYTES = 64 * 1024 * 1024
-const TIGHT_GROWTH_PERCENT = 10
-const HEAP_CHECK_MS = 250
 
 export async function serve(flags: Flags): Promise<void> {
   const signalled = new Promise<string>((resolve) => process.on('SIGTERM', resolve).once('SIGINT', resolve))
@@ -29,21 +24,10 @@ async function run(config: Config, stopAsked: Promise<string>): Promise<void> {
   } else {
     limitGarbage()
     const gateway = await (await import('../gateway/gateway.js')).startGateway(config, log)
+    saveMemoryWhileStreaming(gateway.streams)
     survive()
     log.info(`${await stopAsked}: draining`)
     if (!(await gateway.stop())) process.exitCode = 1
   }
   if (!process.exitCode) log.info('Stopped')
-}
-
-/** On a large machine V8 lets the heap grow to four times its live data before it collects. A large heap gets less room. */
-function limitGarbage(): void {
-  let percent = 0
-  const check = (): void => {
-    const heap = getHeapStatistics()
-    const wanted = heap.used_heap_size + heap.external_memory > RELAXED_HEAP_BYTES ? TIGHT_GROWTH_PERCENT : 0
-    if (wanted !== percent) setFlagsFromString(`--heap-growing-percent=${wanted}`)
-    percent = wanted
-  }
-  setInterval(check, HEAP_CHECK_MS).unref()
 }

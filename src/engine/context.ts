@@ -1,4 +1,5 @@
 import type { Clock } from '../base/clock.js'
+import type { WorkQueue } from '../base/queue.js'
 import type { Refusal } from '../errors.js'
 import type { Records } from '../store/records.js'
 import type { Watcher } from './duplicates/watcher.js'
@@ -50,6 +51,8 @@ export interface EngineContext {
   readonly maxAnswerBytes: number
   readonly holdMs: number
   readonly segments: Segments
+  /** The streams that are being stored at their end. */
+  readonly endings: WorkQueue
   readonly watcher: Watcher
   readonly pendingWrites: PendingWrites
   readonly observe: (event: OperationEvent) => void

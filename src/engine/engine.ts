@@ -1,5 +1,6 @@
 import { SingleFlight, WarnOnce } from '../base/background.js'
 import { type Cancel, sleep } from '../base/clock.js'
+import { WorkQueue } from '../base/queue.js'
 import type { ObjectStore } from '../store/objects/objects.js'
 import type { Records } from '../store/records.js'
 import type { Verdict } from './answer.js'
@@ -27,6 +28,7 @@ const RESCUE_MS = 500
 const CLOCK_STEP_MS = 50
 const DEPLOYMENT_CHARACTERS = 8
 const MAX_BEGUN_ROUTES = 10_000
+const MAX_ENDING_STREAMS = 32
 
 export interface EngineOptions {
   readonly records: Records
@@ -77,6 +79,7 @@ export class Engine {
       maxAnswerBytes: options.maxAnswerBytes ?? DEFAULT_MAX_ANSWER_BYTES,
       holdMs: archive?.holdMs ?? 0,
       segments: this.segments,
+      endings: new WorkQueue(MAX_ENDING_STREAMS),
       watcher: new Watcher(records),
       pendingWrites: new PendingWrites(warn),
       observe: options.observe ?? ((): void => {}),
@@ -122,6 +125,11 @@ export class Engine {
   /** Claims that this process holds. */
   get running(): number {
     return this.#context.leases.size
+  }
+
+  /** Those of them whose answer is a stream that has begun. */
+  get streaming(): number {
+    return this.#context.leases.streaming
   }
 
   get journalDepth(): number {

@@ -23,6 +23,8 @@ import { joinAdmin } from './worker-link.js'
 
 export interface Gateway {
   readonly url: string
+  /** How many answers are being streamed and stored now. */
+  streams(): number
   /** Drains, then closes everything. It resolves to `false` if an answer was lost because nothing could store it. */
   stop(): Promise<boolean>
 }
@@ -116,7 +118,7 @@ export async function startGateway(config: Config, log: Log): Promise<Gateway> {
       await closers.close()
       return engine.unsaved.length === 0
     }
-    return { url, stop }
+    return { url, streams: (): number => engine.streaming, stop }
   } catch (error) {
     await closers.close()
     throw error

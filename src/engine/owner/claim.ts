@@ -111,16 +111,15 @@ export class Claim {
   }
 
   async #capture(capture: Capture, meta: Meta): Promise<void> {
-    let captured: Captured
     try {
-      captured = await capture.drain()
+      await capture.drain()
     } catch (error) {
       return capture.finish(
         new OncewardError(await this.abandon(doubtReasonOf(error) ?? 'connection_broken', error)),
         true,
       )
     }
-    const result = await this.#commit(meta, captured)
+    const result = await capture.store((captured) => this.#commit(meta, captured))
     if (result === 'durable') return capture.finish(result, false)
     const refusal = result === 'superseded' ? refuse('outcome_unknown', { operation: this.attempt.hash }) : result
     return capture.finish(new OncewardError(refusal), result === 'superseded')

@@ -1,6 +1,7 @@
 /** `slot` is where the list keeps it, or -1. */
 export interface Held {
   slot: number
+  readonly hasChunks: boolean
   tick(now: number, renewNow: boolean): void
 }
 
@@ -14,6 +15,10 @@ export class Leases {
 
   get size(): number {
     return this.#held.length
+  }
+
+  get streaming(): number {
+    return this.#held.reduce((count, { hasChunks }) => count + Number(hasChunks), 0)
   }
 
   add(lease: Held): void {

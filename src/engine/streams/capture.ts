@@ -1,5 +1,6 @@
 import { createHash, type Hash } from 'node:crypto'
 import type { Cancel } from '../../base/clock.js'
+import { within } from '../../base/deadline.js'
 import { Hold, type MemoryPool, memory } from '../../base/memory.js'
 import { messageOf } from '../../errors.js'
 import type { Stream } from '../answer.js'
@@ -22,6 +23,8 @@ const FAST_CHUNK_BYTES = 16 * 1024
 const PIECE_BYTES = 64 * 1024
 /** A spool has room to grow, and is copied when it is saved. */
 const SPOOL_COST = 3
+/** A turn ends after this long, so that a store which hangs does not keep the others from the journal. */
+const ENDING_TURN_MS = 250
 
 /**
  * Takes in a streamed answer at the upstream's pace: whole segments go to storage, and what follows the last one
@@ -44,6 +47,8 @@ export class Capture {
   #published = { segments: 0, chunks: 0, offset: 0 }
   #cancelPublish: Cancel | undefined
   #readOffset = 0
+  /** A first caller that keeps up is given each chunk as it came, with no copy. */
+  #latest: Buffer | undefined
   #outcome: 'durable' | Error | undefined
   readonly #waiting: (() => void)[] = []
 
@@ -57,13 +62,14 @@ export class Capture {
   }
 
   /** Reads the source to its end. Rejects when the source does. */
-  async drain(): Promise<Captured> {
+  async drain(): Promise<void> {
     const spool = this.#spool
     this.#schedulePublish()
     try {
       for await (const chunk of this.#source.chunks) {
         this.#hash.update(chunk)
         spool.append(chunk)
+        this.#latest = chunk
         this.#notify()
         if (spool.end > this.#context.maxAnswerBytes) this.#keeping = false
         if (this.#keeping && spool.end - spool.start > SEGMENT_BYTES) await this.#saveSegments()
@@ -75,13 +81,22 @@ export class Capture {
     } finally {
       this.#cancelPublish?.()
     }
-    return {
-      bytes: spool.end,
-      sha256: this.#hash.digest('base64url'),
-      savedSegments: this.#segments,
-      savedBytes: this.#savedBytes,
-      rest: this.#keeping ? spool.slice(spool.start, spool.end) : undefined,
-    }
+  }
+
+  /** Gives the drained answer to `store`. Its bytes are inflated for that, so streams that end together take turns. */
+  store<Result>(store: (captured: Captured) => Promise<Result>): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      const begin = (): Promise<unknown> =>
+        store({
+          bytes: this.#spool.end,
+          sha256: this.#hash.digest('base64url'),
+          savedSegments: this.#segments,
+          savedBytes: this.#savedBytes,
+          rest: this.#keeping ? this.#spool.rest : undefined,
+        }).then(resolve, reject)
+      const { clock, endings } = this.#context
+      endings.run(() => within(clock, ENDING_TURN_MS, begin)).catch(() => {})
+    })
   }
 
   /** Lets the first caller's stream end, or breaks it. Then removes segments that no record points to. */
@@ -106,7 +121,7 @@ export class Capture {
         if (offset < spool.start) {
           for await (const piece of this.#context.segments.read(this.#answer, offset, spool.start))
             yield this.#pass(piece)
-        } else if (offset < visible) yield this.#pass(spool.copy(offset, Math.min(visible, offset + PIECE_BYTES)))
+        } else if (offset < visible) yield this.#pass(this.#piece(offset, Math.min(visible, offset + PIECE_BYTES)))
         else if (this.#outcome === 'durable') return
         else if (this.#outcome) throw this.#outcome
         else await this.#changed()
@@ -115,6 +130,11 @@ export class Capture {
       this.#readOffset = Number.POSITIVE_INFINITY
       this.#notify()
     }
+  }
+
+  #piece(from: number, to: number): Buffer {
+    const latest = this.#latest
+    return to === this.#spool.end && to - from === latest?.length ? latest : this.#spool.copy(from, to)
   }
 
   #pass(piece: Buffer): Buffer {

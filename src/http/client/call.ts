@@ -96,5 +96,7 @@ export class Call implements Dispatcher.DispatchHandler {
 }
 
 function textsOf(controller: object, member: 'rawHeaders' | 'rawTrailers'): string[] {
-  return (controller as Record<typeof member, Buffer[]>)[member].map((bytes) => bytes.toString('latin1'))
+  const raw = (controller as Record<typeof member, Buffer[]>)[member]
+  // They are taken out, or each would keep its buffer alive for as long as the answer lasts.
+  return raw.splice(0).map((bytes) => bytes.toString('latin1'))
 }

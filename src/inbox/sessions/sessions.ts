@@ -33,7 +33,7 @@ export type Written =
  */
 export class Sessions {
   readonly records: Records
-  readonly #heads = new LRUCache<string, CachedSession>({ max: MAX_CACHED_HEADS })
+  readonly #heads = new LRUCache<string, CachedSession>({ maxSize: MAX_CACHED_HEADS, sizeCalculation: () => 1 })
   readonly #waiting = new Map<string, (() => void)[]>()
 
   constructor(records: Records) {

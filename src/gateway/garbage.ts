@@ -1,0 +1,21 @@
+// V8's settings for the gateway's own process. The library and the middleware leave their host's alone.
+import { setFlagsFromString } from 'node:v8'
+
+const MANY_STREAMS = 500
+const CHECK_MS = 250
+
+/** On a large machine V8 lets the heap grow to four times its live data before it collects. That would not fit a small container. */
+export function limitGarbage(): void {
+  setFlagsFromString('--heap-growing-percent=10')
+}
+
+/** This mode costs processor time, and saves about 15 MB of the 125 that 2,000 live streams add. */
+export function saveMemoryWhileStreaming(streams: () => number): void {
+  let saving = false
+  const check = (): void => {
+    if (saving === streams() >= MANY_STREAMS) return
+    saving = !saving
+    setFlagsFromString(saving ? '--optimize-for-size' : '--no-optimize-for-size')
+  }
+  setInterval(check, CHECK_MS).unref()
+}
