@@ -1,5 +1,5 @@
 import { digest } from '../engine/record/identity.js'
-import { canonicalJson } from '../http/policy/json-text.js'
+import { canonicalJson } from '../http/json/canonical.js'
 import { type Fields, fieldsOf, textOf } from '../presets/openclaw/protocol.js'
 import { argumentsThatCount, isSend, mayHaveEffect } from '../presets/openclaw/tools/effects.js'
 import { callsIn, kindOf, textIn } from '../presets/openclaw/tools/messages.js'

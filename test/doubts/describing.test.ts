@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest'
 import { parseSettings } from '../../src/base/settings.js'
 import { pathShower } from '../../src/http/doubt/shown-path.js'
 import { parseVerdict } from '../../src/http/doubt/verdict.js'
-import { jsonAtEach } from '../../src/http/policy/json-text.js'
+import { jsonAtEach } from '../../src/http/json/canonical.js'
 import { routeList } from '../../src/presets/routes.js'
 
 describe('the path that a record keeps', () => {

@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, it } from 'vitest'
-import { JsonFieldSearch } from '../../src/http/policy/key-search.js'
+import { JsonFieldSearch } from '../../src/http/json/search.js'
 
 const name = fc.constantFrom('a', 'b', '0', 'é"\\', '{:,]')
 const { value } = fc.letrec((tie) => ({

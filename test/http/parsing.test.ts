@@ -4,8 +4,8 @@ import { describe, expect, it } from 'vitest'
 import { operationHash } from '../../src/engine/record/identity.js'
 import { parseKey } from '../../src/engine/record/key.js'
 import { Content } from '../../src/http/content.js'
+import { canonicalJson, jsonAt } from '../../src/http/json/canonical.js'
 import { fingerprint } from '../../src/http/policy/fingerprint.js'
-import { canonicalJson, jsonAt } from '../../src/http/policy/json-text.js'
 import { compileRoutes, routeList } from '../../src/presets/routes.js'
 
 fc.configureGlobal({ seed: 1, numRuns: 500 })

@@ -1,6 +1,6 @@
 import type { Refusal } from '../../errors.js'
 import { Content, decoderFor, inflate } from '../content.js'
-import { JsonTooDeepError } from '../policy/json-text.js'
+import { JsonTooDeepError } from '../json/canonical.js'
 import { inspectors, type Question } from './inspection.js'
 
 export type Order =

@@ -8,8 +8,8 @@ import { Findings, inspection } from '../body/inspection.js'
 import { Content } from '../content.js'
 import type { Inbound } from '../exchange.js'
 import { headerOf, isJsonType, mediaType } from '../headers.js'
+import { canonicalJson } from '../json/canonical.js'
 import { concretePath, pathOf } from '../routes/path.js'
-import { canonicalJson } from './json-text.js'
 
 /** Above this, hashing the body apart is cheaper than copying it after the rest. */
 const MAX_JOINED_LENGTH = 16 * 1024

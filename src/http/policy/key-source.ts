@@ -5,8 +5,8 @@ import { inspection } from '../body/inspection.js'
 import type { Content } from '../content.js'
 import type { Inbound } from '../exchange.js'
 import { headerOf } from '../headers.js'
-import { jsonAtEach, parsePointer } from './json-text.js'
-import { JsonFieldSearch } from './key-search.js'
+import { jsonAtEach, parsePointer } from '../json/canonical.js'
+import { JsonFieldSearch } from '../json/search.js'
 
 export type KeySource =
   | { readonly kind: 'header'; readonly name: string }

@@ -7,8 +7,8 @@ import { inspection } from '../body/inspection.js'
 import { Content, decoderFor } from '../content.js'
 import type { Inbound, PassThrough } from '../exchange.js'
 import { isJsonType, mediaType } from '../headers.js'
+import { JsonTooDeepError, MAX_JSON_DEPTH } from '../json/canonical.js'
 import type { Route } from '../routes/route.js'
-import { JsonTooDeepError, MAX_JSON_DEPTH } from './json-text.js'
 import { describeSource, type KeyRule, readKey, searchForKey } from './key-source.js'
 
 export interface Protectable {

@@ -4,6 +4,7 @@ import { memory } from '../../base/memory.js'
 import { ConfigError, messageOf, type Refusal, refuse, type Violation } from '../../errors.js'
 import { inspection } from '../body/inspection.js'
 import type { Content } from '../content.js'
+import { BACKSLASH, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from '../json/syntax.js'
 
 export type Validate = (content: Content) => Refusal | undefined
 
@@ -12,10 +13,6 @@ const MAX_BYTES_FOR_ALL_ERRORS = 64 * 1024
 const MAX_VIOLATIONS = 20
 /** What `JSON.parse` needs for an object or a list, which may take only two bytes of the body. */
 const BYTES_PER_CONTAINER = 64
-const QUOTE = 0x22
-const BACKSLASH = 0x5c
-const OPEN_ARRAY = 0x5b
-const OPEN_OBJECT = 0x7b
 
 type ErrorsIn = (value: unknown) => ErrorObject[]
 

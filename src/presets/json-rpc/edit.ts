@@ -1,17 +1,19 @@
 // Reads and changes members of JSON in its bytes, so that all else stays as it was written: `JSON.parse` would round
 // numbers. The bytes must be well-formed JSON.
 
+import {
+  CLOSE_ARRAY,
+  CLOSE_OBJECT,
+  COMMA,
+  endOfString,
+  OPEN_ARRAY,
+  OPEN_OBJECT,
+  QUOTE,
+  SPACE,
+} from '../../http/json/syntax.js'
+
 /** Where a value starts, and where the next byte after it is. */
 export type Span = readonly [start: number, end: number]
-
-const QUOTE = 0x22
-const COMMA = 0x2c
-const BACKSLASH = 0x5c
-const OPEN_ARRAY = 0x5b
-const CLOSE_ARRAY = 0x5d
-const OPEN_OBJECT = 0x7b
-const CLOSE_OBJECT = 0x7d
-const SPACE = 0x20
 
 /** The members of the object at `start`, or `undefined` for another value. Of two with one name the last counts. */
 export function membersAt(json: Buffer, start: number = 0): Map<string, Span> | undefined {
@@ -71,15 +73,6 @@ function skipSpace(json: Buffer, start: number): number {
   let at = start
   while (at < json.length && (json[at] as number) <= SPACE) at++
   return at
-}
-
-function endOfString(json: Buffer, start: number): number {
-  for (let end = json.indexOf(QUOTE, start + 1); end > 0; end = json.indexOf(QUOTE, end + 1)) {
-    let before = end - 1
-    while (json[before] === BACKSLASH) before--
-    if ((end - before) % 2 === 1) return end + 1
-  }
-  return json.length
 }
 
 function endOfValue(json: Buffer, start: number): number {

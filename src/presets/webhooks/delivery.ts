@@ -4,7 +4,7 @@ import type { Refusal } from '../../errors.js'
 import { Content } from '../../http/content.js'
 import type { Inbound } from '../../http/exchange.js'
 import { mediaType } from '../../http/headers.js'
-import { JsonTooDeepError, jsonAt } from '../../http/policy/json-text.js'
+import { JsonTooDeepError, jsonAt } from '../../http/json/canonical.js'
 import { type KeyRule, parseKeySource, readKey } from '../../http/policy/key-source.js'
 
 /** Reads one value of a delivery, or gives `undefined` when the delivery does not have it. */

@@ -1,4 +1,4 @@
-import { JsonFieldSearch } from '../../../http/policy/key-search.js'
+import { JsonFieldSearch } from '../../../http/json/search.js'
 
 const LF = 0x0a
 

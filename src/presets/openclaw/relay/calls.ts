@@ -1,7 +1,7 @@
 import { digest } from '../../../engine/record/identity.js'
 import { parseKey } from '../../../engine/record/key.js'
 import { type Refusal, refuse } from '../../../errors.js'
-import { canonicalJson, MAX_JSON_DEPTH } from '../../../http/policy/json-text.js'
+import { canonicalJson, MAX_JSON_DEPTH } from '../../../http/json/canonical.js'
 import { type Fields, fieldsOf, parseFields, textOf } from '../protocol.js'
 import { routeOf, runsOncePerKey } from './methods.js'
 import type { Peer } from './peer.js'

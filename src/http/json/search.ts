@@ -1,14 +1,7 @@
+import { BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE } from './syntax.js'
+
 /** A name or a value that is longer than this is no part of a key. */
 const MAX_TOKEN_BYTES = 8 * 1024
-const QUOTE = 0x22
-const COMMA = 0x2c
-const COLON = 0x3a
-const BACKSLASH = 0x5c
-const OPEN_ARRAY = 0x5b
-const CLOSE_ARRAY = 0x5d
-const OPEN_OBJECT = 0x7b
-const CLOSE_OBJECT = 0x7d
-const SPACE = 0x20
 
 /**
  * Finds the strings and literals at one path in JSON that arrives in pieces. It keeps almost nothing, so it serves for

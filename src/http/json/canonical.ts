@@ -1,5 +1,6 @@
 import { orderBy } from '../../base/order.js'
 import { digest } from '../../engine/record/identity.js'
+import { BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from './syntax.js'
 
 /** Far above any real document, far below the stack's limit. */
 export const MAX_JSON_DEPTH = 1000
@@ -16,14 +17,6 @@ class NotJsonError extends Error {}
 
 const NOT_JSON = new NotJsonError()
 const LITERAL = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y
-const QUOTE = 0x22
-const COMMA = 0x2c
-const COLON = 0x3a
-const BACKSLASH = 0x5c
-const OPEN_ARRAY = 0x5b
-const CLOSE_ARRAY = 0x5d
-const OPEN_OBJECT = 0x7b
-const CLOSE_OBJECT = 0x7d
 
 type Path = readonly string[]
 
