@@ -94,6 +94,16 @@ describe('the fingerprint', () => {
     )
   })
 
+  it('is the same for a key that keeps coming, whatever came with that key before', () => {
+    const body = fc.constantFrom('{"a":1,"b":2}', '{"b":2,"a":1}', '{"a":1,"b":3}', '{"a":', '')
+    const request = fc.tuple(fc.constantFrom('one', 'two'), fc.constantFrom('/a', '/b'), body)
+    const holds = ([key, url, text]) => {
+      const inbound = { method: 'POST', url, headers: { 'content-type': 'application/json' } }
+      return fingerprint(inbound, [], new Content(Buffer.from(text)), key) === print(url, 'application/json', text)
+    }
+    fc.assert(fc.property(fc.array(request, { maxLength: 30 }), (requests) => requests.every(holds)))
+  })
+
   it('does not merge invalid UTF-8, or the order of one repeated parameter', () => {
     const json = (byte) => Buffer.from([0x22, byte, 0x22])
     expect(print('/', 'application/json', json(0xff))).not.toBe(print('/', 'application/json', json(0xfe)))

@@ -3,6 +3,7 @@ import { hash } from 'node:crypto'
 /** The due list that holds operations which are running or in doubt. Those that are due are in doubt. */
 export const UNSETTLED_LIST = 'unsettled'
 export const OPERATION_PREFIX = 'o:'
+export const DIGEST_LENGTH = 22
 
 /** Names an operation. Each field is length-prefixed, so that no two identities share an encoding. */
 export function operationHash(namespace: string, tenant: string, route: string, key: string): string {
@@ -20,7 +21,7 @@ export function recordId(operation: string): string {
 
 /** 132 bits of SHA-256: enough to compare by, at half the stored size. */
 export function digest(data: string | Buffer): string {
-  return hash('sha256', data, 'base64url').slice(0, 22)
+  return hash('sha256', data, 'base64url').slice(0, DIGEST_LENGTH)
 }
 
 /** Salted with the raw key, which is never stored, so that a stolen store cannot be used to guess credentials. */

@@ -10,6 +10,7 @@ import type { Inbound } from '../exchange.js'
 import { headerOf, isJsonType, mediaType } from '../headers.js'
 import { canonicalJson } from '../json/canonical.js'
 import { concretePath, pathOf } from '../routes/path.js'
+import { unlessRepeated } from './repeats.js'
 
 /** Above this, hashing the body apart is cheaper than copying it after the rest. */
 const MAX_JOINED_LENGTH = 16 * 1024
@@ -22,16 +23,18 @@ const IPV4 = /^[\d.]+$/
 
 /**
  * What makes two requests the same: method, path, query, media type, the route's declared headers, and the body.
- * Everything else may differ between attempts. Throws a `JsonTooDeepError`.
+ * Everything else may differ between attempts. `key` only saves work. Throws a `JsonTooDeepError`.
  */
-export function fingerprint(inbound: Inbound, declared: readonly string[], content: Content): string {
+export function fingerprint(inbound: Inbound, declared: readonly string[], content: Content, key?: string): string {
   const { method, url, headers } = inbound
   const path = pathOf(url)
   const type = mediaType(headers['content-type'])
   // No line break can be in a URL or a header, so the lines are unambiguous.
   let head = `${method}\n${concretePath(path)}\n${sortedQuery(url.slice(path.length + 1))}\n${type}\n`
   for (const name of declared) if (headers[name] !== undefined) head += `${name}:${headerOf(headers, name)}\n`
-  return digest(`${head}\n${bodyForm(content, [type, headers['content-type'] ?? ''])}`)
+  const compute = (): string => digest(`${head}\n${bodyForm(content, [type, headers['content-type'] ?? ''])}`)
+  const json = key && !content.findings && isJsonType(type) && !type.startsWith('multipart/') && content.text
+  return json ? unlessRepeated(key, head, json, compute) : compute()
 }
 
 /** What stands for a body in a fingerprint. */

@@ -154,7 +154,7 @@ function examine({ inbound, route, fromSdk, body }: ReadRequest, content: Conten
   const invalid = route.validate?.(content)
   if (invalid) return invalid
   if (key === undefined && !fromSdk) return { body, ...KEYLESS }
-  return { kind: 'protectable', key, fingerprint: route.fingerprint?.(inbound, content) ?? '', body, content }
+  return { kind: 'protectable', key, fingerprint: route.fingerprint?.(inbound, content, key) ?? '', body, content }
 }
 
 function keyMissing(route: Route): Refusal {

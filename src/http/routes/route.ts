@@ -43,7 +43,7 @@ export interface Route {
   /** Who sends a request. `principal` is the name that a trusted party gave, and `version` that of the record to compare with. */
   readonly callerOf: (inbound: Inbound, principal: string | undefined, version: number) => string
   /** What makes two requests the same. Without it, the key alone does. */
-  readonly fingerprint: ((inbound: Inbound, content: Content) => string) | undefined
+  readonly fingerprint: ((inbound: Inbound, content: Content, key?: string) => string) | undefined
   /** A key that comes again under another host name is refused. */
   readonly comparesHost: boolean
   /** Whether an answer shows that nothing ran, so that the key is free again. */
@@ -114,7 +114,8 @@ export async function compileRoute(settings: RouteSettings, defaults: RouteDefau
     validate: settings.schema === undefined ? undefined : await loadSchema(settings.schema),
     callerOf: ({ headers }: Inbound, principal: string | undefined, version: number): string =>
       callerOf(headers, principal, callerHeaders, version),
-    fingerprint: (inbound: Inbound, content: Content): string => fingerprint(inbound, fingerprintHeaders, content),
+    fingerprint: (inbound: Inbound, content: Content, key?: string): string =>
+      fingerprint(inbound, fingerprintHeaders, content, key),
     comparesHost: settings.compare_host,
     provesNothingRan: listed ?? isNotActedOn,
     rewriteReplay: undefined,
