@@ -1,7 +1,7 @@
 import type { OperationEvent } from '../engine/context.js'
 import type { ErrorCode } from '../errors.js'
 import type { MetricName } from './metrics.js'
-import { addRow, newHistogram, record, seriesKey, type Tally, tenantBucket } from './tally.js'
+import { addRow, newHistogram, record, seriesKey, type Tally, TENANT_BUCKETS, tenantBucket } from './tally.js'
 
 /** A key that was used again in another way. It names neither the key nor the caller. */
 export interface Conflict {
@@ -25,7 +25,10 @@ export interface Sample {
 export const MAX_CONFLICTS = 20
 const CONFLICT_CODES: ReadonlySet<ErrorCode> = new Set(['body_mismatch', 'schema_version_changed', 'wrong_tenant'])
 
-/** The counts of one tenant on one route. */
+/** The places in a row of `Sample.usage`. */
+const USAGE = { billable: 0, replays: 1, refusals: 2 } as const
+
+/** The counts of one bucket of tenants on one route. */
 class Cell {
   idempo_claim_total = 0
   idempo_replay_total = 0
@@ -46,15 +49,12 @@ class RouteCounts {
   readonly cold = newHistogram()
   readonly warm = newHistogram()
   readonly upstream = newHistogram()
-  readonly cells = new Map<string, Cell>()
+  readonly cells = new Array<Cell | undefined>(TENANT_BUCKETS)
 
   of(tenant: string): Cell {
-    let cell = this.cells.get(tenant)
-    if (!cell) {
-      cell = new Cell()
-      this.cells.set(tenant, cell)
-    }
-    return cell
+    const bucket = tenantBucket(tenant)
+    this.cells[bucket] ??= new Cell()
+    return this.cells[bucket]
   }
 }
 
@@ -62,11 +62,13 @@ class RouteCounts {
 export class Meter {
   readonly #routes = new Map<string, RouteCounts>()
   #others: Tally = new Map()
+  #usage: Tally = new Map()
   #conflicts: Conflict[] = []
 
   operation(event: OperationEvent): void {
     const route = this.#route(event.attempt.policy.route)
-    const cell = route.of(event.attempt.tenant)
+    const { tenant } = event.attempt
+    const cell = route.of(tenant)
     switch (event.kind) {
       case 'claimed':
         record(route.cold, event.claimMs)
@@ -75,18 +77,19 @@ export class Meter {
       case 'replayed':
         record(route.warm, event.claimMs)
         cell.idempo_replay_total++
+        this.#use(tenant, USAGE.replays)
         break
       case 'completed':
         record(route.upstream, event.runMs)
-        cell.idempo_billable_total++
+        this.#bill(cell, tenant)
         break
       case 'superseded':
-        cell.idempo_billable_total++
+        this.#bill(cell, tenant)
         break
       case 'in-doubt':
         cell.idempo_doubt_total++
         // A lost lease is noticed by a duplicate. Its owner may yet finish, and bills then.
-        if (event.reason !== 'lease_lost') cell.idempo_billable_total++
+        if (event.reason !== 'lease_lost') this.#bill(cell, tenant)
         break
       case 'doubt-expired':
         cell.idempo_doubt_expired_total++
@@ -114,6 +117,7 @@ export class Meter {
     const cell = this.#route(route).of(tenant)
     cell.refusals ??= new Map()
     cell.refusals.set(code, (cell.refusals.get(code) ?? 0) + 1)
+    this.#use(tenant, USAGE.refusals)
     if (!CONFLICT_CODES.has(code)) return
     cell.idempo_conflict_total++
     if (this.#conflicts.push({ at: Date.now(), ...refusal }) > MAX_CONFLICTS) this.#conflicts.shift()
@@ -134,12 +138,24 @@ export class Meter {
 
   /** Hands over the counts, and starts again from nothing. */
   drain(): Sample {
-    const sample = { series: this.#others, usage: new Map(), conflicts: this.#conflicts }
-    for (const [route, counts] of this.#routes) addRoute(sample, route, counts)
+    const sample = { series: this.#others, usage: this.#usage, conflicts: this.#conflicts }
+    for (const [route, counts] of this.#routes) addRoute(sample.series, route, counts)
     this.#routes.clear()
     this.#others = new Map()
+    this.#usage = new Map()
     this.#conflicts = []
     return sample
+  }
+
+  #bill(cell: Cell, tenant: string): void {
+    cell.idempo_billable_total++
+    this.#use(tenant, USAGE.billable)
+  }
+
+  #use(tenant: string, place: number): void {
+    const row = this.#usage.get(tenant) ?? [0, 0, 0]
+    ;(row[place] as number)++
+    this.#usage.set(tenant, row)
   }
 
   #route(id: string): RouteCounts {
@@ -152,19 +168,15 @@ export class Meter {
   }
 }
 
-function addRoute({ series, usage }: Sample, route: string, { cold, warm, upstream, cells }: RouteCounts): void {
+function addRoute(series: Tally, route: string, { cold, warm, upstream, cells }: RouteCounts): void {
   series.set(seriesKey('idempo_claim_duration_seconds', 'cold', '', route), cold)
   series.set(seriesKey('idempo_claim_duration_seconds', 'warm', '', route), warm)
   series.set(seriesKey('idempo_upstream_duration_seconds', '', '', route), upstream)
-  for (const [tenant, cell] of cells) {
-    const bucket = String(tenantBucket(tenant))
-    for (const name of COUNTED) if (cell[name] > 0) addRow(series, seriesKey(name, '', bucket, route), [cell[name]])
-    let refused = 0
-    for (const [code, count] of cell.refusals ?? []) {
-      addRow(series, seriesKey('idempo_refused_total', code, bucket, route), [count])
-      refused += count
-    }
-    const used = [cell.idempo_billable_total, cell.idempo_replay_total, refused]
-    if (used.some(Boolean)) addRow(usage, tenant, used)
+  for (const [at, cell] of cells.entries()) {
+    if (!cell) continue
+    const bucket = String(at)
+    for (const name of COUNTED) if (cell[name] > 0) series.set(seriesKey(name, '', bucket, route), [cell[name]])
+    for (const [code, count] of cell.refusals ?? [])
+      series.set(seriesKey('idempo_refused_total', code, bucket, route), [count])
   }
 }
