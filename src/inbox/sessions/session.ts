@@ -88,11 +88,11 @@ export type Job = 'turn' | 'deliver' | 'list'
 
 /** The stored name of `generation` is `life`. */
 export const SESSION = new Format<Session>('An inbox session', 1, {
-  write: ({ tenant, sessionKey, generation, ...rest }: Session): Buffer =>
-    Buffer.from(JSON.stringify({ tenant, sessionKey, life: generation, ...rest })),
+  write: (session: Session): Buffer =>
+    Buffer.from(JSON.stringify({ ...session, life: session.generation, generation: undefined })),
   read(bytes: Buffer): Session {
-    const { life, ...rest } = JSON.parse(bytes.toString())
-    return { generation: life, ...rest }
+    const stored = JSON.parse(bytes.toString())
+    return Object.assign(newSession(stored, stored.life, stored.ttlMs), stored)
   },
 })
 
@@ -100,9 +100,32 @@ export function sessionId({ tenant, sessionKey }: Address): string {
   return SESSION_PREFIX + digest(`${tenant.length}:${tenant}${sessionKey}`)
 }
 
+/** It has every field, because on Node 20 a copy that adds one costs more than the rest of a write. */
 export function newSession({ tenant, sessionKey }: Address, generation: string, ttlMs: number): Session {
-  const numbers = { firstEvent: 1, nextEvent: 1, firstDead: 1, nextDead: 1, firstTurn: 1, nextTurn: 1 }
-  return { tenant, sessionKey, generation, ttlMs, ...numbers, largestBytes: 0, plans: 0 }
+  const session = {
+    tenant,
+    sessionKey,
+    life: generation,
+    generation,
+    ttlMs,
+    firstEvent: 1,
+    nextEvent: 1,
+    firstDead: 1,
+    nextDead: 1,
+    firstTurn: 1,
+    nextTurn: 1,
+    largestBytes: 0,
+    plans: 0,
+    plan: undefined,
+    suspects: undefined,
+    oldestAt: undefined,
+    lastDigest: undefined,
+    delivery: undefined,
+    unlisted: undefined,
+    shiftMs: undefined,
+    written: undefined,
+  }
+  return session
 }
 
 export function operationOf({ id, attempt }: Plan): string {

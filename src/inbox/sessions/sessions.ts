@@ -55,7 +55,7 @@ export class Sessions {
     const known = found && (found.stamp === before?.stamp ? before : this.#decode(found))
     // If a write ended during the read, its head is the newer one.
     if (this.#heads.peek(id) === before) this.#heads.set(id, known)
-    return found && known && { ...this.#current(known), parts: found.parts }
+    return found && known && { parts: found.parts, ...this.#current(known) }
   }
 
   /** Runs this process's writes to one session in turn, so that a flood of events cannot starve the worker. */

@@ -54,7 +54,7 @@ export async function planTurn(context: InboxContext, id: string, from: Session)
     return undefined
   }
   const input: TurnInput = {
-    events: events.map(({ payload: _, ...stored }) => stored),
+    events: events.map(({ event, runId, receivedAt, mark }) => ({ event, runId, receivedAt, mark })),
     history,
     prompt: assemblePrompt(settings.template, events, settings.maxOutputChars),
     digest: digestOf(events),
@@ -65,6 +65,7 @@ export async function planTurn(context: InboxContext, id: string, from: Session)
     attempt: 0,
     notBefore: clock.now() + engine.leaseMs,
     delivers: context.deliver !== undefined,
+    call: undefined,
   }
   const { session } = await sessions.update(id, (now) => (unchanged(now) ? beginPlan(now, plan, input) : undefined))
   return session && isAt(session, plan) ? { id, session, input, events: parts.slice(0, plan.events) } : undefined

@@ -133,9 +133,9 @@ export class TurnRun {
     const { session, input } = this.#turn
     const events = this.#turn.events.map(openEvent).map(({ mark: _, ...event }) => event)
     const [history, prompt] = [input.history.map(sendableMessage), sendable(input.prompt)]
-    const request = { ...addressOf(session), id: session.plan.id, turn: session.nextTurn, events, history, prompt }
+    const request = { id: session.plan.id, turn: session.nextTurn, events, history, prompt, ...addressOf(session) }
     try {
-      return bounded(await within(clock, settings.turnTimeoutMs, (signal) => this.#agent({ ...request, signal })))
+      return bounded(await within(clock, settings.turnTimeoutMs, (signal) => this.#agent({ signal, ...request })))
     } catch (error) {
       return bounded({ kind: 'in-doubt', reason: messageOf(error), doubt: doubtReasonOf(error) })
     }
@@ -169,7 +169,7 @@ export class TurnRun {
   #report(outcome: TurnOutcome, before: Planned, deadLettered: boolean): void {
     const { clock, observe } = this.#context
     const { events, digest } = this.#turn.input
-    const about = { ...addressOf(before), turn: before.nextTurn }
+    const about = { turn: before.nextTurn, ...addressOf(before) }
     if (outcome.kind === 'replied') {
       const calledAt = before.plan.call?.at ?? clock.now()
       const lagMs = Math.max(0, calledAt - (events[0]?.receivedAt ?? calledAt))
