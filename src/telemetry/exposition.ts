@@ -2,8 +2,8 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { METRICS, type Metric } from './metrics.js'
 import { BOUNDS_MS, type Series, samplesIn, seriesOf, type Tally } from './tally.js'
 
-/** Requests get a turn of the event loop after this many rows have been sorted or written, which takes a millisecond or two. */
-const ROWS_PER_TURN = { sorted: 10_000, written: 200 }
+/** Requests get a turn of the event loop after this many rows have been sorted or written, which takes under a millisecond. One request needs a dozen turns. */
+const ROWS_PER_TURN = { sorted: 5000, written: 50 }
 const UPPER_BOUNDS = [...BOUNDS_MS.map((boundMs) => boundMs / 1000), '+Inf']
 
 /** The rows in Prometheus's text format. It comes in pieces, because thousands of routes make tens of megabytes. */
