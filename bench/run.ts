@@ -13,6 +13,7 @@ const USUAL = [
   'inbox',
   'relay',
   'doubts',
+  'sizes',
   'storage',
   'latency',
 ]

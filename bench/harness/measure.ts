@@ -1,5 +1,7 @@
+import { once } from 'node:events'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { accepts, CLI, freePort, ROOT, scratchDir, startProcess, until } from '../../test/support/processes.js'
 
 export const ROUNDS = Number(process.env.ROUNDS ?? 5)
@@ -14,9 +16,9 @@ export function percentile(values: number[], share: number) {
 type Sample = Record<string, number>
 
 /** Runs each contender in turn, once to warm up and then `rounds` times, so that a slow minute hits all alike. */
-export async function interleave(contenders: Record<string, () => Promise<Sample>>, rounds = ROUNDS) {
+export async function interleave(contenders: Record<string, () => Promise<Sample>>, rounds = ROUNDS, turns = 1) {
   const samples: Record<string, Record<string, number[]>> = {}
-  for (let round = 0; round <= Math.min(rounds, ROUNDS); round++) {
+  for (let round = 0; round <= turns * Math.min(rounds, ROUNDS); round++) {
     for (const [name, run] of Object.entries(contenders)) {
       const sample = await run()
       samples[name] ??= {}
@@ -59,8 +61,8 @@ export function ratio(work: string, ours: number[], against: string, theirs: num
 }
 
 /** The program under test has core 0 to itself. The benchmark, and all else that it starts, stays on core 1. */
-export function startAlone(command: string, args: string[]) {
-  return startProcess('taskset', ['-c', '0', command, ...args])
+export function startAlone(command: string, args: string[], options = {}) {
+  return startProcess('taskset', ['-c', '0', command, ...args], options)
 }
 
 export async function startServer(command: string, args: (port: number) => string[]) {
@@ -96,6 +98,37 @@ export async function runWorker(script: string, ...args: unknown[]) {
   ]).exited
   if (code !== 0) throw new Error(stderr)
   return JSON.parse(stdout)
+}
+
+/** A worker that stays, and does one timed job after another. See `obey` in peers/drive.mjs. */
+export function startWorker(script: string, ...args: unknown[]) {
+  const command = [join(ROOT, 'bench/peers', script), ...args.map(String)]
+  const { child, exited, stop } = startAlone(process.execPath, command, { stdio: ['ignore', 'pipe', 'pipe', 'ipc'] })
+  const failed = exited.then(({ stderr }) => Promise.reject(new Error(stderr)))
+  const reply = async () => (await Promise.race([once(child, 'message'), failed]))[0]
+  const ready = reply()
+  return {
+    stop,
+    async time(job: string, atOnce: number, seconds: number): Promise<number> {
+      await ready
+      child.send({ job, atOnce, seconds })
+      return reply()
+    },
+  }
+}
+
+/** Calls a second of each worker. They are warm, and take many short turns, because a shared machine's speed drifts. */
+export async function race(workers: Record<string, ReturnType<typeof startWorker>>, job: string, atOnce: number) {
+  for (const worker of Object.values(workers)) await worker.time(job, atOnce, SECONDS)
+  const turn = (worker) => async () => {
+    const rate = await worker.time(job, atOnce, SECONDS / 4)
+    // Work that it has left for the background ends before the next one's turn.
+    await sleep(80)
+    return { rate }
+  }
+  const contenders = Object.entries(workers).map(([name, worker]) => [name, turn(worker)])
+  const results = await interleave(Object.fromEntries(contenders), ROUNDS, 3)
+  return (name: string) => results[name].rate
 }
 
 export function cpuMicros(pid: number) {

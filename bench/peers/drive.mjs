@@ -12,3 +12,11 @@ export async function drive(seconds, concurrency, call) {
 export function finish(result) {
   process.stdout.write(JSON.stringify(result), () => process.exit())
 }
+
+/** Times the jobs that the benchmark asks for. A job is prepared anew each time, and gives the call to repeat. */
+export function obey(jobs) {
+  process.on('message', async ({ job, atOnce, seconds }) =>
+    process.send(await drive(seconds, atOnce, await jobs[job]())),
+  )
+  process.send('ready')
+}

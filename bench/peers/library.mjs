@@ -1,8 +1,8 @@
-// One library, guarding a function that returns at once. Arguments: library, Redis URL, seconds, bytes in and out, data folder.
+// One library, guarding a function that returns at once. Arguments: library, Redis URL, bytes in and out, data folder.
 import { randomUUID } from 'node:crypto'
-import { drive, finish } from './drive.mjs'
+import { obey } from './drive.mjs'
 
-const [name, url, seconds, bytes, dataDir] = process.argv.slice(2)
+const [name, url, bytes, dataDir] = process.argv.slice(2)
 const TTL_SECONDS = 48 * 3600
 const lines = Array.from({ length: Math.round(bytes / 50) }, (_, index) => ({
   sku: `sku-${index}`,
@@ -49,21 +49,20 @@ const LIBRARIES = {
 }
 
 const run = await LIBRARIES[name]()
-const result = {}
-for (const [field, concurrency] of [
-  ['warm', 64],
-  ['fresh64', 64],
-  ['fresh1', 1],
-]) {
-  const prefix = randomUUID()
-  result[field] = await drive(seconds, concurrency, (index) => run(prefix + index))
-}
 const KEYS = 50_000
-const prefix = randomUUID()
-for (let at = 0; at < KEYS; at += 100)
-  await Promise.all(Array.from({ length: 100 }, (_, index) => run(prefix + (at + index))))
-const before = effects
-for (const concurrency of [1, 64])
-  result[`replay${concurrency}`] = await drive(seconds, concurrency, (index) => run(prefix + (index % KEYS)))
-if (effects !== before) throw new Error(`${name} ran a replayed call again`)
-finish(result)
+const used = randomUUID()
+let [primed, next] = [undefined, 0]
+
+obey({
+  fresh() {
+    const prefix = randomUUID()
+    return (index) => run(prefix + index)
+  },
+  async replayed() {
+    for (let at = 0; at < KEYS && primed === undefined; at += 100)
+      await Promise.all(Array.from({ length: 100 }, (_, index) => run(used + (at + index))))
+    primed ??= effects
+    if (effects !== primed) throw new Error(`${name} ran a replayed call again`)
+    return () => run(used + (next++ % KEYS))
+  },
+})

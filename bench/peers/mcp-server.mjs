@@ -14,7 +14,9 @@ const tools = [
 function serve(transport) {
   const server = new Server({ name: 'bench', version: '1' }, { capabilities: { tools: {} } })
   server.setRequestHandler(ListToolsRequestSchema, () => ({ tools }))
-  server.setRequestHandler(CallToolRequestSchema, () => ({ content: [{ type: 'text', text: 'done '.repeat(40) }] }))
+  server.setRequestHandler(CallToolRequestSchema, ({ params }) => ({
+    content: [{ type: 'text', text: params.arguments.text ?? 'done '.repeat(40) }],
+  }))
   return server.connect(transport)
 }
 

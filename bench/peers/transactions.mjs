@@ -1,9 +1,9 @@
-// One way to write an order at most once, on Postgres. Arguments: the way, Postgres URL, seconds, data folder.
+// One way to write an order at most once, on Postgres. Arguments: the way, Postgres URL, data folder.
 import { randomUUID } from 'node:crypto'
 import pg from 'pg'
-import { drive, finish } from './drive.mjs'
+import { obey } from './drive.mjs'
 
-const [name, url, seconds, dataDir] = process.argv.slice(2)
+const [name, url, dataDir] = process.argv.slice(2)
 const POOL_SIZE = 10
 const INSERT = 'insert into orders (customer, cents) values ($1, $2) returning id'
 const STEPS = ['order', 'charge', 'receipt']
@@ -61,8 +61,4 @@ const WAYS = {
 }
 
 const run = await WAYS[name]()
-const result = {}
-for (const [field, concurrency] of Object.entries({ warm: 64, fresh64: 64, fresh1: 1 })) {
-  result[field] = await drive(seconds, concurrency, () => run(randomUUID()))
-}
-finish(result)
+obey({ fresh: () => () => run(randomUUID()) })

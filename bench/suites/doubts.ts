@@ -14,10 +14,10 @@ const STORES = {
   Postgres: () => startPostgres(),
 }
 
-async function fill(store: string | undefined, dataDir: string) {
+export async function fill(store: string | undefined, dataDir: string, count: number) {
   const once = await createOnceward({ ...(store && { store }), dataDir, warn() {} })
   const timeOut = () => Promise.reject(new DOMException('late', 'TimeoutError'))
-  for (let start = 0; start < DOUBTS; start += AT_ONCE) {
+  for (let start = 0; start < count; start += AT_ONCE) {
     const calls = Array.from({ length: AT_ONCE }, (_, index) => ({
       route: 'refunds',
       key: randomUUID(),
@@ -46,7 +46,7 @@ export default async function doubts() {
     const dataDir = scratchDir()
     const deployment = ['--data-dir', dataDir, ...(store.url ? ['--store', store.url] : [])]
     contenders[name] = async () => {
-      await fill(store.url, dataDir)
+      await fill(store.url, dataDir, DOUBTS)
       const settling = ['keys', 'resolve', '--all', '--outcome', 'not-run', '--yes', ...deployment]
       return {
         list: await timed(['keys', 'list', '--state', 'in-doubt', ...deployment], ({ length }) => length),

@@ -19,7 +19,7 @@ import {
 } from '../harness/measure.js'
 
 const CALLS = Math.ceil(150 * SECONDS)
-const SERVER = [process.execPath, join(ROOT, 'bench/peers/mcp-server.mjs')]
+export const SERVER = [process.execPath, join(ROOT, 'bench/peers/mcp-server.mjs')]
 const MCP_PROXY = join(ROOT, 'bench/node_modules/.bin/mcp-proxy')
 /** It answers `initialize` at once, so that the time to start is Onceward's own. */
 const INSTANT_SERVER = [
@@ -28,10 +28,19 @@ const INSTANT_SERVER = [
   `read line; echo '{"jsonrpc":"2.0","id":0,"result":{"protocolVersion":"2025-11-25","capabilities":{},"serverInfo":{"name":"sh","version":"1"}}}'; cat >/dev/null`,
 ]
 
-const stdio = ([command, ...args]: string[]) => new StdioClientTransport({ command, args })
+export const wrapped = (command: string[]) => [
+  process.execPath,
+  CLI,
+  'mcp',
+  '--data-dir',
+  scratchDir(),
+  '--',
+  ...command,
+]
+export const stdio = ([command, ...args]: string[]) => new StdioClientTransport({ command, args })
 const http = ({ url }: { url: string }) => new StreamableHTTPClientTransport(new URL(`${url}/mcp`))
 
-async function connect(transport) {
+export async function connect(transport) {
   const client = new Client({ name: 'bench', version: '1' })
   await client.connect(transport)
   return client
@@ -62,15 +71,6 @@ function starting(command: string[]) {
 }
 
 export default async function mcp() {
-  const wrapped = (command: string[], dataDir = scratchDir()) => [
-    process.execPath,
-    CLI,
-    'mcp',
-    '--data-dir',
-    dataDir,
-    '--',
-    ...command,
-  ]
   const server = await startPeer('mcp-server.mjs')
   const gateway = await startOnceward(server.url, undefined, { gateway: { preset: 'mcp' } })
   const proxy = await startServer(process.execPath, (port) => [

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto'
 import { join } from 'node:path'
 import { ROOT, scratchDir } from '../../test/support/processes.js'
 import { interleave, row, SECONDS, spread, table } from '../harness/measure.js'
@@ -18,23 +19,26 @@ function conversation(calls: number) {
   return [{ role: 'user', content: 'Go.' }, ...turns.flat()]
 }
 
+/** Gives a call of the guarded tool, after that many earlier ones, in the scope that `scopeOf` names. */
+export function refunding(once, earlier: number, scopeOf: () => string) {
+  const messages = conversation(earlier)
+  return () =>
+    guardTools(once, TOOLS, { scope: scopeOf() }).refund.execute({ order: -1 }, { toolCallId: randomUUID(), messages })
+}
+
 export default async function tools() {
   table('A guarded tool call, one at a time: milliseconds', 'Store', 'Earlier calls', 'First call', 'Replay')
   for (const [name, store] of Object.entries({ memory: { store: 'memory:' }, SQLite: {} })) {
     const once = await createOnceward({ ...store, dataDir: scratchDir() })
-    let ids = 0
     for (const earlier of [0, 100]) {
-      const messages = conversation(earlier)
       const timing = (scopeOf: () => string) => async () => {
+        const call = refunding(once, earlier, scopeOf)
         const start = performance.now()
         let calls = 0
-        for (; performance.now() - start < SECONDS * 250; calls++) {
-          const { refund } = guardTools(once, TOOLS, { scope: scopeOf() })
-          await refund.execute({ order: -1 }, { toolCallId: `call_${ids++}`, messages })
-        }
+        for (; performance.now() - start < SECONDS * 250; calls++) await call()
         return { ms: (performance.now() - start) / calls }
       }
-      const { first, replay } = await interleave({ first: timing(() => `job ${ids}`), replay: timing(() => 'job') })
+      const { first, replay } = await interleave({ first: timing(randomUUID), replay: timing(() => 'job') })
       row(name, earlier, spread(first.ms), spread(replay.ms))
     }
     await once.close()
