@@ -17,7 +17,7 @@ import type { ClientPool, Queryable, Transaction, TransactionCall } from './tran
 import { UnderWay } from './under-way.js'
 
 /** Writes that nobody waits for gather this long, so that they share a commit and stay out of the callers' way. */
-const GATHER_MS = 50
+const GATHER_MS = 20
 const TRANSACTION_FIELDS = [...BASIC_FIELDS, 'isolation']
 /** By `run`, which a copy of the object has too. */
 const ENGINES = new WeakMap<Onceward['run'], Engine>()

@@ -39,6 +39,13 @@ export function sqlStateOf(error: unknown): string | undefined {
   return error instanceof pg.DatabaseError ? error.code : undefined
 }
 
+/** The driver's own promise keeps each statement's values alive until a full garbage collection, which costs 5%. */
+function send(client: pg.PoolClient, statement: pg.QueryConfig, values: unknown[]): Promise<pg.QueryResult> {
+  return new Promise((resolve, reject) =>
+    client.query({ values, ...statement }, (error, result) => (error ? reject(error) : resolve(result))),
+  )
+}
+
 /** The store's connections. Through a pooler they carry no session state and no named statement. */
 export class Database {
   readonly #pool: pg.Pool
@@ -97,8 +104,8 @@ export class Database {
         if (leftMs <= 0) return late()
         timer = setTimeout(late, leftMs)
         const text = session.tag + (typeof sql === 'string' ? sql : sql.text)
-        const statement = typeof sql !== 'string' && session.direct ? { name: sql.name, text } : text
-        running = client.query(statement, values).finally(() => {
+        const statement = typeof sql !== 'string' && session.direct ? { name: sql.name, text } : { text }
+        running = send(client, statement, values).finally(() => {
           running = undefined
           clearTimeout(timer)
         })
