@@ -7,6 +7,13 @@ const UTF16 = 1
 // biome-ignore lint/suspicious/noControlCharactersInRegex: the range is all of Latin-1
 const BEYOND_LATIN1 = /[^\x00-\xff]/
 
+export const NO_BYTES: Buffer = Buffer.alloc(0)
+
+/** A Buffer on the same memory, with no copy. */
+export function bufferOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Buffer {
+  return Buffer.from(buffer, byteOffset, byteLength)
+}
+
 /** Lays out numbers and text with no allocation for each. It is many times faster than `JSON.stringify`. */
 export class ByteWriter {
   #buffer: Buffer = Buffer.allocUnsafeSlow(FIRST_SIZE)

@@ -1,9 +1,9 @@
 import { crc32 } from 'node:zlib'
+import { NO_BYTES } from '../base/bytes.js'
 import { checkFormat, FormatError } from '../errors.js'
 
 // version (1 byte) | CRC-32 of the fields (4) | length of the fields (4) | fields | payload
 const HEADER_BYTES = 9
-const NO_PAYLOAD = Buffer.alloc(0)
 
 export interface Frame<Fields> {
   /** The version that the frame was written in. */
@@ -31,7 +31,7 @@ export class Format<Fields> {
     this.#layout = layout
   }
 
-  encode(fields: Fields, payload: Buffer = NO_PAYLOAD): Buffer {
+  encode(fields: Fields, payload: Buffer = NO_BYTES): Buffer {
     const bytes = this.#layout.write(fields)
     const frame = Buffer.allocUnsafe(HEADER_BYTES + bytes.length + payload.length)
     frame[0] = this.#version

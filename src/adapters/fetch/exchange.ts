@@ -1,3 +1,4 @@
+import { bufferOf } from '../../base/bytes.js'
 import { OncewardError } from '../../errors.js'
 import type { App, PassThrough, Reply } from '../../http/exchange.js'
 import { EFFECT_HEADER, endToEnd, OPERATION_HEADER, pairsOf, STATUS_HEADER, UNCOMPRESSED } from '../../http/headers.js'
@@ -8,7 +9,7 @@ import { isGuarded, type MiddlewareRuntime } from '../runtime.js'
 import { FetchInbound, type FetchRequest } from './inbound.js'
 import { isNextRequest } from './next.js'
 import { FetchOutbound } from './outbound.js'
-import { bufferOf, replyFrom } from './reply.js'
+import { replyFrom } from './reply.js'
 
 /** One request, as a fetch-style framework has it. */
 export interface FetchCall<Source> extends FetchRequest<Source> {

@@ -1,3 +1,4 @@
+import { bufferOf } from '../../base/bytes.js'
 import { doubtReasonOf } from '../../engine/doubt.js'
 import { Collector } from '../../http/collector.js'
 import type { Reply } from '../../http/exchange.js'
@@ -62,8 +63,4 @@ export function replyFrom(
   return collector.reply.then((reply) =>
     reply.kind === 'broken' ? { ...reply, reason: doubtReasonOf(reply.cause) ?? 'failed' } : reply,
   )
-}
-
-export function bufferOf({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, byteLength)
 }

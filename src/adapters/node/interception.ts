@@ -1,4 +1,5 @@
 import type { IncomingMessage, OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http'
+import { bufferOf } from '../../base/bytes.js'
 import { Collector } from '../../http/collector.js'
 import type { Reply } from '../../http/exchange.js'
 import { endToEnd } from '../../http/headers.js'
@@ -180,6 +181,6 @@ function isCallback(value: unknown): value is Callback {
 function bytesOf(chunk: unknown, encoding: unknown): Buffer {
   if (typeof chunk === 'string')
     return Buffer.from(chunk, typeof encoding === 'string' ? (encoding as BufferEncoding) : 'utf8')
-  if (ArrayBuffer.isView(chunk)) return Buffer.from(chunk.buffer, chunk.byteOffset, chunk.byteLength)
+  if (ArrayBuffer.isView(chunk)) return bufferOf(chunk)
   throw new TypeError('A chunk of a response must be a string, a Buffer or a Uint8Array.')
 }

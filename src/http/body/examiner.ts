@@ -2,6 +2,7 @@ import { once } from 'node:events'
 import { dirname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { Worker } from 'node:worker_threads'
+import { bufferOf } from '../../base/bytes.js'
 import { type MemoryPool, memory } from '../../base/memory.js'
 import { WorkQueue } from '../../base/queue.js'
 import { messageOf, type Refusal } from '../../errors.js'
@@ -9,7 +10,7 @@ import { Content } from '../content.js'
 import { JsonTooDeepError } from '../json/canonical.js'
 import { MEDIUM_BYTES } from './arrival.js'
 import { Findings, type Question, Unanswered } from './inspection.js'
-import { bufferOf, type Order, type Result, Session } from './session.js'
+import { type Order, type Result, Session } from './session.js'
 
 /** The thread's copy of a body, its text, and what is built from that, for each byte of the body. */
 const WORKING_BYTES_PER_BYTE = 4

@@ -1,3 +1,4 @@
+import { bufferOf, NO_BYTES } from '../../base/bytes.js'
 import type { Refusal } from '../../errors.js'
 import { Content, decoderFor, inflate } from '../content.js'
 import { JsonTooDeepError } from '../json/canonical.js'
@@ -17,7 +18,7 @@ export interface Result {
   readonly error?: unknown
 }
 
-const NO_CONTENT = new Content(Buffer.alloc(0))
+const NO_CONTENT = new Content(NO_BYTES)
 
 /** Holds one large body at a time, and carries out orders about it. */
 export class Session {
@@ -48,8 +49,4 @@ export class Session {
     if (Buffer.isBuffer(plain)) this.#content = new Content(plain)
     return plain
   }
-}
-
-export function bufferOf({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, byteLength)
 }

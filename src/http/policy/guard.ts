@@ -1,3 +1,4 @@
+import { NO_BYTES } from '../../base/bytes.js'
 import { Hold, type MemoryPool, memory, SMALL_BYTES } from '../../base/memory.js'
 import type { Answer, Verdict } from '../../engine/answer.js'
 import { doubtReasonOf } from '../../engine/doubt.js'
@@ -45,9 +46,8 @@ export interface GuardOptions {
 type CallEnding = Ending & ({ readonly answer: Answer; readonly headers: string[] } | { readonly refusal: Refusal })
 
 const NO_SECRET: CallerSecret = { key: '', credentials: '' }
-const NO_BODY = Buffer.alloc(0)
-const NO_CONTENT = new Content(NO_BODY)
-const ACKNOWLEDGED: Answer = { kind: 'whole', meta: { status: 200, headers: [] }, body: NO_BODY }
+const NO_CONTENT = new Content(NO_BYTES)
+const ACKNOWLEDGED: Answer = { kind: 'whole', meta: { status: 200, headers: [] }, body: NO_BYTES }
 const NO_ROUTES: readonly Naming[] = []
 
 /** The HTTP policy before one app, for the proxy and every middleware. */
@@ -148,7 +148,7 @@ class Guarded implements Report {
     else {
       const meta = admitted.kind === 'refused' && (await redirectFor(engine.records, attempt, admitted, this.#secret))
       await this.#answer(
-        meta ? { kind: 'replay', answer: { kind: 'whole', meta, body: NO_BODY } } : admitted,
+        meta ? { kind: 'replay', answer: { kind: 'whole', meta, body: NO_BYTES } } : admitted,
         request,
         true,
       )
@@ -209,7 +209,7 @@ class Guarded implements Report {
     const bytes = body.length + (content.bytes === body ? 0 : content.bytes.length)
     if (this.route.resending || this.route.rewriteReplay) this.#count(poolFor(this.inbound.headers), bytes)
     else if (bytes > SMALL_BYTES) {
-      request.body = NO_BODY
+      request.body = NO_BYTES
       request.content = NO_CONTENT
     }
     return body

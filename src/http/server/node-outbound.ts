@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http'
 import { finished } from 'node:stream'
+import { NO_BYTES } from '../../base/bytes.js'
 import { Hold, memory } from '../../base/memory.js'
 import type { Outbound } from '../exchange.js'
 import { without } from '../headers.js'
@@ -13,8 +14,6 @@ const STALL_CHECK_MS = 2000
 const LINGER_MS = 5000
 /** Written in pieces of this size, a slow reader's progress can be seen. */
 const PIECE_BYTES = 256 * 1024
-
-const NO_BYTES = Buffer.alloc(0)
 
 /** As much of a `ServerResponse` as `NodeOutbound` uses. */
 export interface ResponseWriter extends Pick<ServerResponse, 'req' | 'socket' | 'destroyed' | 'writableFinished'> {

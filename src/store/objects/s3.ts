@@ -7,6 +7,7 @@ import {
   S3Client,
   S3ServiceException,
 } from '@aws-sdk/client-s3'
+import { bufferOf } from '../../base/bytes.js'
 import { groupsOf } from '../../base/groups.js'
 import { messageOf } from '../../errors.js'
 import type { Bucket } from './location.js'
@@ -56,8 +57,7 @@ export class S3Objects implements Objects {
     return this.#call(async (limit) => {
       try {
         const { Body } = await this.#client.send(new GetObjectCommand(this.#at(name)), limit)
-        const bytes = (await Body?.transformToByteArray()) ?? new Uint8Array()
-        return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)
+        return bufferOf((await Body?.transformToByteArray()) ?? new Uint8Array())
       } catch (error) {
         // A missing bucket is a 404 too, and must not pass for a missing object.
         if (error instanceof NoSuchKey) return undefined

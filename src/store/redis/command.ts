@@ -1,11 +1,11 @@
 import { Command } from 'ioredis'
+import { NO_BYTES } from '../../base/bytes.js'
 
 /** Text, or bytes behind a Latin-1 prefix. */
 export type Argument = string | { readonly prefix: string; readonly value: Buffer }
 
 /** The line that ends one argument and announces the next, for each length that keys and small heads have. */
 const SEPARATORS = Array.from({ length: 2048 }, (_, length) => separator(length))
-const NOTHING = Buffer.alloc(0)
 
 function separator(length: number): string {
   return ['\r\n$', length, '\r\n'].join('')
@@ -48,7 +48,7 @@ export class ScriptCommand extends Command {
   /** It is sent once. The driver's closures keep a command alive until a full garbage collection, so the bytes are dropped. */
   override toWritable(): Buffer {
     const bytes = this.#bytes
-    this.#bytes = NOTHING
+    this.#bytes = NO_BYTES
     return bytes
   }
 }

@@ -1,4 +1,5 @@
 import { accessSync } from 'node:fs'
+import { bufferOf } from '../../base/bytes.js'
 import { type DriverConnection, type DriverStatement, loadDriver, type OpenOptions } from './driver.js'
 
 /** `node:sqlite` binds an empty buffer that has no memory behind it as NULL. This one has some. */
@@ -36,9 +37,7 @@ export class Statement<Values extends unknown[], Row extends unknown[] = never> 
 function withBuffers<Row extends unknown[]>(row: Row): Row {
   for (let at = 0; at < row.length; at++) {
     const column = row[at]
-    if (column instanceof Uint8Array && !Buffer.isBuffer(column)) {
-      row[at] = Buffer.from(column.buffer, column.byteOffset, column.length)
-    }
+    if (column instanceof Uint8Array && !Buffer.isBuffer(column)) row[at] = bufferOf(column)
   }
   return row
 }

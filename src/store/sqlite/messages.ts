@@ -1,3 +1,4 @@
+import { bufferOf } from '../../base/bytes.js'
 import type { Change, Swapped } from '../contract.js'
 
 /** What the writing thread is started with. */
@@ -90,6 +91,5 @@ export function unpack({ fields, bytes }: Packed): Change[] {
 /** A Buffer arrives from another thread as a plain Uint8Array. */
 export function restoreBuffers(answer: Swapped): Swapped {
   if (answer.kind !== 'conflict' || !answer.head) return answer
-  const { buffer, byteOffset, length } = answer.head.value
-  return { kind: 'conflict', head: { ...answer.head, value: Buffer.from(buffer, byteOffset, length) } }
+  return { kind: 'conflict', head: { ...answer.head, value: bufferOf(answer.head.value) } }
 }

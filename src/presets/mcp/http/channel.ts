@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { NO_BYTES } from '../../../base/bytes.js'
 import type { Answer } from '../../../engine/answer.js'
 import type { Effect } from '../../../engine/execute.js'
 import { refuse } from '../../../errors.js'
@@ -32,7 +33,6 @@ const RESUME_MS = 60_000
 const LINGER_MS = 2000
 /** The transport's own refusals, such as that of a session which the server no longer knows. */
 const REFUSED = new Set([400, 404, 405, 406, 413])
-const NO_BYTES = Buffer.alloc(0)
 
 const provesNothingRan: ProvesNothingRan = (meta, body): boolean => REFUSED.has(meta.status) || isNotActedOn(meta, body)
 

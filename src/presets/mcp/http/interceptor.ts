@@ -1,3 +1,4 @@
+import { NO_BYTES } from '../../../base/bytes.js'
 import type { Answer } from '../../../engine/answer.js'
 import type { Description } from '../../../engine/record/description.js'
 import { digest } from '../../../engine/record/identity.js'
@@ -23,7 +24,6 @@ import { CancelRelay } from './cancels.js'
 import { HttpChannel, type Post } from './channel.js'
 import { bodyOf, eventsOf, headersOf, isEventStream, SESSION_HEADER, sendAs } from './exchange.js'
 
-const NO_BYTES = Buffer.alloc(0)
 /** No notification can name a call of the stateless protocol: closing its stream is the cancel. */
 const STATELESS = 'stateless'
 /** How long a call may still be answered after its session has ended, before it is in doubt. */
