@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto'
+import { DAY_MS } from '../../base/units.js'
 import { VERSION } from '../../base/version.js'
 import type { EngineContext } from '../context.js'
 import { pack, SEGMENT_BYTES } from '../record/pack.js'
@@ -106,5 +107,5 @@ async function saveSegments(
 
 /** Until an answer is finished its window has not begun, so its segments are given a day on top. */
 export function unfinishedTtlMs(context: EngineContext, { identity }: Pick<Hold, 'identity'>): number {
-  return identity.ttlMs + context.holdMs + 86_400_000
+  return identity.ttlMs + context.holdMs + DAY_MS
 }

@@ -1,3 +1,4 @@
+import { DAY_MS, HOUR_MS } from '../../base/units.js'
 import type { Change, Part } from '../../store/contract.js'
 import { newStamp } from '../../store/stamp.js'
 import { encodeRecord } from './codec.js'
@@ -7,10 +8,10 @@ import type { ClaimIdentity, InDoubt, OperationRecord } from './record.js'
 /** Longer than any write can be on its way to a store. */
 const RELEASED_TTL_MS = 60_000
 /** How much longer than its window a record stays so that a replaced owner cannot write its answer after all. */
-const FENCE_MARGIN_MS = 3_600_000
+const FENCE_MARGIN_MS = HOUR_MS
 
 /** The rescuer ends a doubt, and reports that. The store keeps the record this much longer, in case no instance is up. */
-const DOUBT_MARGIN_MS = 7 * 86_400_000
+const DOUBT_MARGIN_MS = 7 * DAY_MS
 
 export interface Extras {
   /** Drop the chunks of a live stream. */

@@ -1,8 +1,8 @@
-const DAY_MS = 86_400_000
+import { DAY_MS, HOUR_MS } from '../../base/units.js'
 
 /** The least and the most that each setting may be, in the config file and in code. */
 export const RANGES = {
-  leaseMs: [100, 3_600_000],
+  leaseMs: [100, HOUR_MS],
   storeTimeoutMs: [100, 300_000],
   ttlMs: [1000, 365 * DAY_MS],
   graceMs: [0, 365 * DAY_MS],

@@ -1,3 +1,4 @@
+import { DAY_MS, HOUR_MS } from '../../base/units.js'
 import { type Description, NO_DESCRIPTION } from './description.js'
 import type { Packed } from './pack.js'
 
@@ -17,9 +18,9 @@ export interface OperationPolicy {
 
 export const DEFAULT_POLICY: Omit<OperationPolicy, 'route'> = {
   schemaVersion: '1',
-  ttlMs: 48 * 3_600_000,
+  ttlMs: 48 * HOUR_MS,
   graceMs: 0,
-  doubtMs: 31 * 86_400_000,
+  doubtMs: 31 * DAY_MS,
   onInDoubt: 'refuse',
   waitMs: 600_000,
 }

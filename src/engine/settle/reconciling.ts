@@ -1,5 +1,5 @@
 import { within } from '../../base/deadline.js'
-import { type Refusal, refuse } from '../../errors.js'
+import { RETRY_AFTER_MS, type Refusal, refuse } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import type { EngineContext, Reconciled } from '../context.js'
 import { decodeRecord } from '../record/codec.js'
@@ -23,7 +23,6 @@ const DUPLICATE_WAIT_MS = 3000
 const ASK_GAP_MS = 500
 const ROOM_POLL_MS = 20
 const MAX_REMEMBERED = 10_000
-const RETRY_AFTER_MS = 1000
 
 /** The refusal for a doubt that a reconciler is looking into. A retry may well get the answer. */
 export function refuseForNow(operation: string, cause?: unknown): Refusal {

@@ -1,4 +1,5 @@
 import { crc32 } from 'node:zlib'
+import { DAY_MS } from '../../base/units.js'
 import { FormatError } from '../../errors.js'
 import type { Head, Part } from '../../store/contract.js'
 import { Format } from '../../store/format.js'
@@ -10,7 +11,7 @@ import { SharedSegments } from './shared-segments.js'
 const PREFIX = 's:'
 const OBJECTS_LIST = 'objects'
 /** The index of an expired answer must outlive a stopped fleet, or its objects would stay for ever. */
-const INDEX_MARGIN_MS = 90 * 86_400_000
+const INDEX_MARGIN_MS = 90 * DAY_MS
 const SWEEP_BATCH = 20
 /** What a reader holds while its client is stalled. */
 const PIECE_BYTES = 128 * 1024

@@ -1,9 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http'
+import { DAY_MS } from '../../base/units.js'
 import { headerOf } from '../headers.js'
 
 /** The openai and Anthropic SDKs wait this long by default, and no other stock SDK that has a timeout waits longer. */
 const USUAL_TIMEOUT_MS = 600_000
-const MAX_TIMEOUT_MS = 86_400_000
+const MAX_TIMEOUT_MS = DAY_MS
 /** In seconds: from the SDKs that Stainless generates, and from Google's. */
 const TIMEOUT_HEADERS = ['x-stainless-timeout', 'x-stainless-read-timeout', 'x-server-timeout']
 const NAME_HEADERS = ['user-agent', 'x-goog-api-client', 'x-fern-sdk-name']

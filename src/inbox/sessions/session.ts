@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto'
+import { DAY_MS } from '../../base/units.js'
 import { digest } from '../../engine/record/identity.js'
 import { Format } from '../../store/format.js'
 
@@ -8,7 +9,7 @@ export const WORK_LIST = 'inbox'
 /** The route of every turn's operation, as `onceward keys` and the metrics show it. */
 export const TURN_ROUTE = 'inbox.turn'
 /** Stands for "never": every record needs a TTL, and a session that holds unanswered events must not expire. */
-export const KEEP_MS = 10 * 365 * 86_400_000
+export const KEEP_MS = 10 * 365 * DAY_MS
 
 export interface Address {
   readonly tenant: string

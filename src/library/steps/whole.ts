@@ -1,4 +1,5 @@
 import { sleep } from '../../base/clock.js'
+import { DAY_MS } from '../../base/units.js'
 import type { Verdict, Whole } from '../../engine/answer.js'
 import type { AdmissionContext } from '../../engine/duplicates/admission.js'
 import { stillRunning } from '../../engine/duplicates/refusals.js'
@@ -16,7 +17,7 @@ import { newStamp } from '../../store/stamp.js'
 import { completing, type Encounter } from '../leaseless.js'
 
 /** So that a step that is settled on the last day of its doubt can still be followed by the others. */
-const RESUME_MARGIN_MS = 7 * 86_400_000
+const RESUME_MARGIN_MS = 7 * DAY_MS
 
 /** How long after its start a whole can be resumed. Until it has finished, its steps are kept as long. */
 export function resumableMs(policy: OperationPolicy): number {

@@ -1,10 +1,10 @@
-import { formatDuration } from '../../base/units.js'
+import { formatDuration, HOUR_MS } from '../../base/units.js'
 import type { Finding } from '../contract.js'
 import { fail, ok, warn } from '../finding.js'
 import type { Database } from './database.js'
 
 /** Sweeps run far more often than this wherever a gateway is up. */
-const SWEEP_LAG_MS = 3_600_000
+const SWEEP_LAG_MS = HOUR_MS
 
 const FACTS = `select
   array(select name from pg_settings where name in ('fsync', 'full_page_writes') and setting = 'off') as unsafe,

@@ -1,10 +1,10 @@
-import { parseDuration } from '../../base/units.js'
+import { DAY_MS, parseDuration } from '../../base/units.js'
 import { ConfigError } from '../../errors.js'
 import { parseQuery } from '../url.js'
 
 const DEFAULT_AUDIT = '30d'
 /** A thousand years. A longer time counts as `forever`, so that no setting can overflow a timestamp. */
-const MAX_AUDIT_MS = 1000 * 365 * 86_400_000
+const MAX_AUDIT_MS = 1000 * 365 * DAY_MS
 /** What the `pg` driver reads from a URL. Any other name is a typing mistake, and is refused. */
 const DRIVER_PARAMETERS = [
   'host',

@@ -3,8 +3,6 @@ import { FormatError, unlessUnreadable } from '../../errors.js'
 import { Format } from '../../store/format.js'
 import type { Conflict } from '../meter.js'
 
-export { DAY_MS }
-
 /** What the whole fleet counted in one step of time. */
 export interface Rollup {
   /** The number of each writer's last batch in these rows, so that no batch is added twice. The latest come last. */

@@ -1,3 +1,4 @@
+import { DAY_MS } from '../../base/units.js'
 import type { Head } from '../../store/contract.js'
 import type { Edit, Records } from '../../store/records.js'
 import { newStamp } from '../../store/stamp.js'
@@ -5,7 +6,6 @@ import { type Conflict, MAX_CONFLICTS, type Sample } from '../meter.js'
 import { METRICS } from '../metrics.js'
 import { addAll, addRow, seriesKey, seriesOf, type Tally, tenantBucket } from '../tally.js'
 import {
-  DAY_MS,
   OTHERS,
   ROLLUP,
   type Rollup,

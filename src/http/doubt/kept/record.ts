@@ -1,4 +1,4 @@
-import { DAY_MS } from '../../../base/units.js'
+import { DAY_MS, HOUR_MS } from '../../../base/units.js'
 import { doubtLeftMs, doubtLifetimeMs } from '../../../engine/record/change.js'
 import { decodeRecord } from '../../../engine/record/codec.js'
 import { doubtIn } from '../../../engine/record/decide.js'
@@ -15,7 +15,7 @@ const BACKOFF_MS = { first: 1000, most: 300_000 }
 /** The store keeps the record this much longer than its doubt, so that an instance ends it and says so. */
 const MARGIN_MS = 14 * DAY_MS
 /** More than two instances' clocks differ by. */
-const CLOCK_MARGIN_MS = 3_600_000
+const CLOCK_MARGIN_MS = HOUR_MS
 
 /** The deliveries of one operation in doubt, which their sender may not send again. Each is a part of this record. */
 export interface Kept {
