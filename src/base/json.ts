@@ -13,3 +13,8 @@ export function parseJson(text: string): unknown {
 export function parseJsonBytes(bytes: Uint8Array): unknown {
   return parseJson(UTF8.decode(bytes))
 }
+
+/** Whether a value is what JSON calls an object: not null, and not an array. */
+export function isObject(value: unknown): value is Readonly<Record<string, unknown>> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value)
+}

@@ -1,3 +1,4 @@
+import { parseJson } from '../../base/json.js'
 import { BACKSLASH, CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE } from './syntax.js'
 
 /** A name or a value that is longer than this is no part of a key. */
@@ -65,10 +66,5 @@ export class JsonFieldSearch {
 }
 
 function nameIn(token: string): string | undefined {
-  if (!token.includes('\\')) return token.slice(1, -1)
-  try {
-    return String(JSON.parse(token))
-  } catch {
-    return undefined
-  }
+  return token.includes('\\') ? (parseJson(token) as string | undefined) : token.slice(1, -1)
 }

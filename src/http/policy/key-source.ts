@@ -1,3 +1,4 @@
+import { parseJson } from '../../base/json.js'
 import { type Scalar, scalar } from '../../base/settings.js'
 import { type KeyProfile, parseKey } from '../../engine/record/key.js'
 import { type Refusal, refuse } from '../../errors.js'
@@ -108,10 +109,6 @@ function fromJson(source: KeySource & { kind: 'json' }, content: Content): strin
 /** A JSON string's content, or a number as it is written. */
 function keyTextOf(json: string): string | undefined {
   if (/^-?\d/.test(json)) return json
-  try {
-    return json.startsWith('"') ? JSON.parse(json) : undefined
-  } catch {
-    // A string with a raw control character in it is no key either.
-    return undefined
-  }
+  // A string with a raw control character in it does not parse, and so is no key either.
+  return json.startsWith('"') ? (parseJson(json) as string | undefined) : undefined
 }

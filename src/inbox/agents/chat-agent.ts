@@ -1,3 +1,4 @@
+import { parseJson } from '../../base/json.js'
 import type { Meta } from '../../engine/record/record.js'
 import { messageOf, PROBLEMS } from '../../errors.js'
 import type { Destination, Poster } from '../../http/client/poster.js'
@@ -59,7 +60,7 @@ export function chatAgent(poster: Poster, to: Destination, model: string | undef
 
 function judge(meta: Meta, body: Buffer, dialect: Dialect, token: string | undefined): TurnOutcome {
   const { status, headers } = meta
-  const completion = parseCompletion(body)
+  const completion = parseJson(body.toString()) as Completion | undefined
   const provesNothingRan = (): boolean =>
     ONCEWARD_RETRIES.includes(completion?.type) || dialect.provesNothingRan(meta, body)
   const effect = effectOf(meta, body, provesNothingRan)
@@ -74,14 +75,6 @@ function judge(meta: Meta, body: Buffer, dialect: Dialect, token: string | undef
     return { kind: 'in-doubt', reason, doubt: headerIn(headers, EFFECT_HEADER) ? 'reported' : 'gateway_error' }
   if (dialect.blamesRequest(meta, body)) return { kind: 'rejected', reason }
   return { kind: 'unavailable', reason, retryAfterMs: Number(headerIn(headers, 'retry-after')) * 1000 || undefined }
-}
-
-function parseCompletion(body: Buffer): Completion | undefined {
-  try {
-    return JSON.parse(body.toString()) as Completion
-  } catch {
-    return undefined
-  }
 }
 
 function outcomeOf(completion: Completion | undefined): TurnOutcome {

@@ -1,3 +1,4 @@
+import { isObject } from '../../base/json.js'
 import { digest } from '../../engine/record/identity.js'
 import { messageOf, type Refusal, refuse } from '../../errors.js'
 import { newStamp } from '../../store/stamp.js'
@@ -53,10 +54,6 @@ export function readEvent(input: unknown, tenant: string, settings: Settings, no
   const part = encode({ event, runId, receivedAt: now, mark, payload: shortened(payload, settings.maxOutputChars) })
   if (!(part instanceof Uint8Array)) return part
   return { tenant, sessionKey: settings.canonicalKey(rawKey), event, runId, receipt, mark, part }
-}
-
-function isObject(value: unknown): value is Payload {
-  return typeof value === 'object' && value !== null && !Array.isArray(value)
 }
 
 /** The payload, or what is wrong with it. */

@@ -1,3 +1,4 @@
+import { isObject, parseJson } from '../../base/json.js'
 import { bytesAt, withMember } from './edit.js'
 
 export type Fields = Readonly<Record<string, unknown>>
@@ -10,7 +11,7 @@ const BOM = Buffer.from('\ufeff')
 
 /** An object's members. Any other value has none. */
 export function fieldsOf(value: unknown): Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value) ? (value as Fields) : NO_FIELDS
+  return isObject(value) ? value : NO_FIELDS
 }
 
 /** One JSON-RPC message. `fields` is for reading; what is sent on is made from `bytes`, where no number is rounded. */
@@ -26,12 +27,8 @@ export class Message {
   /** `undefined` for anything but a JSON object, and so for a batch. */
   static parse(sent: Buffer): Message | undefined {
     const bytes = sent[0] === BOM[0] && sent.subarray(0, BOM.length).equals(BOM) ? sent.subarray(BOM.length) : sent
-    try {
-      const fields = fieldsOf(JSON.parse(bytes.toString()))
-      return fields === NO_FIELDS ? undefined : new Message(bytes, fields)
-    } catch {
-      return undefined
-    }
+    const fields = parseJson(bytes.toString())
+    return isObject(fields) ? new Message(bytes, fields) : undefined
   }
 
   get method(): unknown {

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer'
+import { isObject } from '../../base/json.js'
 import type { Effect } from '../../engine/execute.js'
 import { withMember } from '../json-rpc/edit.js'
 import { ERRORS, fieldsOf, Message, resultResponse } from '../json-rpc/message.js'
@@ -41,8 +42,7 @@ export function effectOfResponse({ fields }: Message): Effect {
 /** A result with its status in `_meta`. An error has no place for one. */
 export function withStatus(response: Message, status: 'executed' | 'replayed'): Buffer {
   const { bytes, fields } = response
-  const isResult = fieldsOf(fields.result) === fields.result
-  return isResult ? withMember(bytes, ['result', '_meta', STATUS_META], `"${status}"`) : bytes
+  return isObject(fields.result) ? withMember(bytes, ['result', '_meta', STATUS_META], `"${status}"`) : bytes
 }
 
 /** A response of Onceward's own, with a text for the model. */

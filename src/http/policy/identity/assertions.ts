@@ -1,3 +1,4 @@
+import { parseJson } from '../../../base/json.js'
 import { cachedByName, roleByShape } from './names.js'
 
 /** The claims that say whose assertion it is, and those that say where that name holds. */
@@ -21,10 +22,6 @@ export function subjectOf(header: string, value: string): string | undefined {
 
 /** Reads a JWT's payload, a JSON object in base64, or a plain one. */
 function claimsIn(value: string): object {
-  try {
-    const json = value.startsWith('{') ? value : Buffer.from(value.split('.', 2)[1] ?? value, 'base64').toString()
-    return Object(JSON.parse(json))
-  } catch {
-    return {}
-  }
+  const json = value.startsWith('{') ? value : Buffer.from(value.split('.', 2)[1] ?? value, 'base64').toString()
+  return Object(parseJson(json))
 }
