@@ -1,5 +1,6 @@
 import { SingleFlight, WarnOnce } from '../base/background.js'
 import type { Cancel } from '../base/clock.js'
+import { groupsOf } from '../base/groups.js'
 import type { TenantLimits } from '../config/tenants.js'
 import { type Refusal, refuse } from '../errors.js'
 import type { Records } from '../store/records.js'
@@ -61,8 +62,9 @@ export class Quotas {
     this.#cancel()
     await this.#ticking.current
     const owing = [this.#everyone, ...this.#accounts.values()].filter((account) => account.owes)
-    for (let at = 0; at < owing.length && (at === 0 || !this.#stale.standing); at += MAX_SYNCS_PER_TICK) {
-      await this.#sync(owing.slice(at, at + MAX_SYNCS_PER_TICK))
+    for (const some of groupsOf(owing, MAX_SYNCS_PER_TICK)) {
+      await this.#sync(some)
+      if (this.#stale.standing) break
     }
   }
 

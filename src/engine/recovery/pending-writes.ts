@@ -1,4 +1,5 @@
 import { SingleFlight } from '../../base/background.js'
+import { groupsOf } from '../../base/groups.js'
 import { memory } from '../../base/memory.js'
 import { FormatError, messageOf } from '../../errors.js'
 
@@ -69,9 +70,7 @@ export class PendingWrites {
   }
 
   async #round(): Promise<void> {
-    const pending = [...this.#all]
-    for (let at = 0; at < pending.length; at += PARALLEL_WRITES) {
-      const group = pending.slice(at, at + PARALLEL_WRITES)
+    for (const group of groupsOf([...this.#all], PARALLEL_WRITES)) {
       const results = await Promise.allSettled(group.map((each) => this.#make(each)))
       // What failed goes to the back, so that one shard that is down does not hold up the others.
       for (const each of group) if (this.#all.delete(each)) this.#all.add(each)

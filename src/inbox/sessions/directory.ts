@@ -1,3 +1,4 @@
+import { groupsOf } from '../../base/groups.js'
 import { messageOf, unlessUnreadable } from '../../errors.js'
 import { DEAD_LETTER, deadPart, eventPart, MISSING_PART, numbersFrom, openEvent } from '../intake/parts.js'
 import { checkIndexEntry, listed } from './attention.js'
@@ -76,10 +77,8 @@ export class Directory {
   async needingOperator(limit: number = MAX_STUCK): Promise<SessionSummary[]> {
     const ids = await listed(this.#sessions, limit)
     const summaries: SessionSummary[] = []
-    for (let start = 0; start < ids.length; start += READ_AT_ONCE) {
-      const reads = ids
-        .slice(start, start + READ_AT_ONCE)
-        .map((id) => checkIndexEntry(this.#sessions, id).catch(unlessUnreadable))
+    for (const some of groupsOf(ids, READ_AT_ONCE)) {
+      const reads = some.map((id) => checkIndexEntry(this.#sessions, id).catch(unlessUnreadable))
       for (const session of await Promise.all(reads)) if (session) summaries.push(summarizeSession(session))
     }
     return summaries

@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache'
 import type { Clock } from '../../base/clock.js'
+import { groupsOf } from '../../base/groups.js'
 import { formatSize } from '../../base/units.js'
 import {
   APPLIED,
@@ -120,9 +121,9 @@ export class MemoryStore implements Store {
   async *scan(prefix: string): AsyncIterable<Scanned[]> {
     // A copy of the ids, because every use of a record reorders the cache.
     const ids = [...this.#records.keys()].filter((id) => id.startsWith(prefix))
-    for (let start = 0; start < ids.length; start += SCAN_PAGE_RECORDS) {
+    for (const page of groupsOf(ids, SCAN_PAGE_RECORDS)) {
       const now = this.#clock.now()
-      yield ids.slice(start, start + SCAN_PAGE_RECORDS).flatMap((id) => {
+      yield page.flatMap((id) => {
         const entry = this.#peek(id, now)
         return entry ? { id, ...headOf(entry, now) } : []
       })
