@@ -1,6 +1,6 @@
 import { SingleFlight } from '../base/background.js'
 import { sleep } from '../base/clock.js'
-import type { Records } from './records.js'
+import { type Records, removal } from './records.js'
 import { newStamp } from './stamp.js'
 
 export const PROBE_PREFIX = 'probe:'
@@ -23,7 +23,7 @@ export async function probeStore(records: Records): Promise<number> {
   await records.swap({ id, expect: undefined, stamp, value, put, ttlMs: PROBE_TTL_MS })
   const elapsedMs = performance.now() - start
   if (!(await records.read(id))?.value.equals(value)) throw new Error('the store did not give back what was written')
-  await records.swap({ id, expect: stamp, stamp: newStamp(), value: undefined, ttlMs: 1 })
+  await records.tryWrite(id, stamp, removal())
   return Math.round(elapsedMs * 10) / 10
 }
 

@@ -18,6 +18,11 @@ export interface RecordsOptions {
 /** A change without the fields that `update` fills in. */
 export type Edit = Omit<Change, 'id' | 'expect' | 'stamp'>
 
+/** The edit that deletes a record. `list` is its due list, if it uses one. */
+export function removal(list?: string): Edit {
+  return { value: undefined, ttlMs: 1, list }
+}
+
 function sizeOfChange(change: Change): number {
   let bytes = change.value?.length ?? 0
   if (change.put) for (const part of change.put) bytes += part.value.length
@@ -71,6 +76,13 @@ export class Records {
 
   swap(change: Change): Promise<Swapped> {
     return this.#swaps.call(change)
+  }
+
+  /** One try at a write, if the record's stamp is `expect`. Resolves to the new stamp, or `undefined` if it was not applied. */
+  async tryWrite(id: string, expect: string | undefined, edit: Edit): Promise<string | undefined> {
+    const stamp = newStamp()
+    const { kind } = await this.swap({ id, expect, stamp, ...edit })
+    return kind === 'applied' ? stamp : undefined
   }
 
   /**

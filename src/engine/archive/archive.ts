@@ -1,7 +1,6 @@
 import { FormatError } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
-import type { Records } from '../../store/records.js'
-import { newStamp } from '../../store/stamp.js'
+import { type Records, removal } from '../../store/records.js'
 import type { Archive } from '../context.js'
 import { openAnswer } from '../duplicates/replay.js'
 import { decodeRecord } from '../record/codec.js'
@@ -48,15 +47,7 @@ export class ColdArchive implements Archive {
     if (!record) return
     await this.keep(hash, record)
     // A conflict means that the key was used again or erased, and whoever did that has seen to the archive.
-    await this.records.swap({
-      id: recordId(hash),
-      expect: head.stamp,
-      stamp: newStamp(),
-      value: undefined,
-      ttlMs: 1,
-      list: UNSETTLED_LIST,
-      label: 'archived',
-    })
+    await this.records.tryWrite(recordId(hash), head.stamp, { label: 'archived', ...removal(UNSETTLED_LIST) })
   }
 }
 

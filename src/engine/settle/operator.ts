@@ -1,6 +1,6 @@
 import { FormatError } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
-import type { Records } from '../../store/records.js'
+import { type Records, removal } from '../../store/records.js'
 import { newStamp } from '../../store/stamp.js'
 import { changeTo } from '../record/change.js'
 import { decodeRecord } from '../record/codec.js'
@@ -89,7 +89,7 @@ export class Operator {
       const extras = { clear: true, label: 'forgotten' }
       await this.#records.update(recordId(hash), () => changeTo(hash, undefined, tombstone(DEFAULT_POLICY), extras))
     }
-    await this.#records.update(KEPT_PREFIX + hash, (kept) => kept && { value: undefined, ttlMs: 1, list: KEPT_LIST })
+    await this.#records.update(KEPT_PREFIX + hash, (kept) => kept && removal(KEPT_LIST))
   }
 
   async #apply(

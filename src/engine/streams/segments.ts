@@ -4,7 +4,7 @@ import { FormatError } from '../../errors.js'
 import type { Head, Part } from '../../store/contract.js'
 import { Format } from '../../store/format.js'
 import type { ObjectStore } from '../../store/objects/objects.js'
-import type { Edit, Records } from '../../store/records.js'
+import { type Edit, type Records, removal } from '../../store/records.js'
 import { type Codec, pack, SEGMENT_BYTES, unpack } from '../record/pack.js'
 import { SharedSegments } from './shared-segments.js'
 
@@ -93,7 +93,7 @@ export class Segments {
       if (!this.#objects) return
       await this.#objects.remove(Array.from({ length: count }, (_, index) => `${answer}/${index}`))
     }
-    await this.#records.update(PREFIX + answer, (head) => head && { value: undefined, ttlMs: 1, list: OBJECTS_LIST })
+    await this.#records.update(PREFIX + answer, (head) => head && removal(OBJECTS_LIST))
   }
 
   /** Removes the objects of some expired answers. Resolves to true when more are waiting. */

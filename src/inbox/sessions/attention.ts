@@ -1,5 +1,5 @@
 import { Format } from '../../store/format.js'
-import { newStamp } from '../../store/stamp.js'
+import { removal } from '../../store/records.js'
 import { KEEP_MS, needsOperator, type Session } from './session.js'
 import type { Sessions } from './sessions.js'
 
@@ -30,8 +30,7 @@ export async function checkIndexEntry(sessions: Sessions, id: string): Promise<S
   const entry = await sessions.records.read(PREFIX + id)
   const session = (await sessions.read(id))?.session
   if (session && needsOperator(session)) return session
-  const removal = { id: PREFIX + id, stamp: newStamp(), value: undefined, ttlMs: 1, list: LIST }
-  if (entry) await sessions.records.swap({ ...removal, expect: entry.stamp })
+  if (entry) await sessions.records.tryWrite(PREFIX + id, entry.stamp, removal(LIST))
   return undefined
 }
 

@@ -5,6 +5,7 @@ import { Operator } from '../../engine/settle/operator.js'
 import { OperatorError, StaleError } from '../../engine/settle/resolution.js'
 import { Segments } from '../../engine/streams/segments.js'
 import { unlessUnreadable } from '../../errors.js'
+import { removal } from '../../store/records.js'
 import { DEAD_LETTER, deadPart, MISSING_PART, openEvent, PLAN_PART, TURN_INPUT } from '../intake/parts.js'
 import { MAX_REPLY_CHARS } from '../limits.js'
 import { cut } from '../turns/prompt.js'
@@ -86,7 +87,7 @@ export class SessionOperator {
     const id = sessionId(address)
     const { records } = this.#sessions
     if (!(await records.read(id))) throw missingSession(address)
-    await records.update(id, (head) => head && { value: undefined, ttlMs: 1, list: WORK_LIST })
+    await records.update(id, (head) => head && removal(WORK_LIST))
     await checkIndexEntry(this.#sessions, id)
   }
 

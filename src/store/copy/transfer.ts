@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto'
 import { type Change, STAMP_LENGTH } from '../contract.js'
+import { removal } from '../records.js'
 import { newStamp } from '../stamp.js'
 import { type CopyEnd, looksAlike, partGroups, type Snapshot } from './snapshot.js'
 
@@ -68,14 +69,7 @@ export class Transfer {
   }
 
   async remove({ id, stamp, due }: Snapshot): Promise<void> {
-    await this.#target.records.swap({
-      id,
-      expect: stamp,
-      stamp: newStamp(),
-      value: undefined,
-      ttlMs: 1,
-      list: due?.list,
-    })
+    await this.#target.records.tryWrite(id, stamp, removal(due?.list))
   }
 
   #stampFor(stamp: string): string {

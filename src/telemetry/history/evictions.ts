@@ -1,7 +1,6 @@
 import { DAY_MS } from '../../base/units.js'
 import { Format } from '../../store/format.js'
 import type { Records } from '../../store/records.js'
-import { newStamp } from '../../store/stamp.js'
 import { HISTORY_PREFIX, unlessDamaged } from './rollup.js'
 
 export const WATERMARK_ID = `${HISTORY_PREFIX}evictions`
@@ -25,8 +24,8 @@ export class EvictionWatch {
     const total = await store.evictions()
     const counted = (head && unlessDamaged(WATERMARK, head.value))?.total ?? this.#last ?? total
     if (total !== counted) {
-      const change = { id: WATERMARK_ID, expect: head?.stamp, stamp: newStamp(), value: WATERMARK.encode({ total }) }
-      if ((await this.#records.swap({ ...change, ttlMs: 7 * DAY_MS })).kind !== 'applied') return 0
+      const mark = { value: WATERMARK.encode({ total }), ttlMs: 7 * DAY_MS }
+      if (!(await this.#records.tryWrite(WATERMARK_ID, head?.stamp, mark))) return 0
     }
     this.#last = total
     return total < counted ? total : total - counted

@@ -1,5 +1,4 @@
 import type { Records } from '../../store/records.js'
-import { newStamp } from '../../store/stamp.js'
 import { MAX_CONFLICTS } from '../meter.js'
 import { addAll, type Tally } from '../tally.js'
 import { WATERMARK, WATERMARK_ID } from './evictions.js'
@@ -30,14 +29,8 @@ export async function repairHistory(records: Records, retentionMs: number): Prom
     let rebuilt: Rollup | undefined
     for (const tier of finer) rebuilt ??= await sumOfSteps(records, at, stepMs, tier.stepMs)
     const ttlMs = Math.max(1, Math.ceil(at + stepMs + keptMs - records.clock.now()))
-    const result = await records.swap({
-      id,
-      expect,
-      stamp: newStamp(),
-      value: rebuilt && ROLLUP.encode(rebuilt),
-      ttlMs,
-    })
-    if (result.kind === 'applied') repairs.push({ id, outcome: rebuilt ? 'rebuilt' : 'removed' })
+    const written = await records.tryWrite(id, expect, { value: rebuilt && ROLLUP.encode(rebuilt), ttlMs })
+    if (written) repairs.push({ id, outcome: rebuilt ? 'rebuilt' : 'removed' })
   }
   return repairs
 }

@@ -8,7 +8,6 @@ import { recordId } from '../../../engine/record/identity.js'
 import { KEPT_LIST, KEPT_PREFIX } from '../../../engine/record/kept.js'
 import type { Meta } from '../../../engine/record/record.js'
 import type { Head } from '../../../store/contract.js'
-import { newStamp } from '../../../store/stamp.js'
 import type { Route } from '../../routes/route.js'
 import { Router } from '../../routes/router.js'
 import { sendInMemory } from '../../server/in-memory.js'
@@ -162,9 +161,7 @@ export class Resender {
   }
 
   /** Resolves to the new stamp, unless somebody else has written first. */
-  async #write(id: string, expect: string, kept: Kept | undefined): Promise<string | undefined> {
-    const stamp = newStamp()
-    const { kind } = await this.#options.engine.records.swap({ ...editTo(kept), id, expect, stamp })
-    return kind === 'applied' ? stamp : undefined
+  #write(id: string, expect: string, kept: Kept | undefined): Promise<string | undefined> {
+    return this.#options.engine.records.tryWrite(id, expect, editTo(kept))
   }
 }

@@ -3,7 +3,7 @@ import type { Cancel } from '../../../base/clock.js'
 import { digest } from '../../../engine/record/identity.js'
 import type { Head } from '../../../store/contract.js'
 import { Format } from '../../../store/format.js'
-import type { Records } from '../../../store/records.js'
+import { type Records, removal } from '../../../store/records.js'
 import type { ToolCall } from '../call.js'
 import type { ToolPolicy } from '../policy.js'
 import { isTimeout } from '../protocol.js'
@@ -77,7 +77,7 @@ export class CancelRelay {
     const id = noteId(connection, request.id as string)
     if (call.cancelled || !this.#policy.callsWith(connection, request.id).includes(call)) {
       this.#calls.delete(call)
-      if (noted) await this.#records.update(id, () => ({ value: undefined, ttlMs: 1 }))
+      if (noted) await this.#records.update(id, () => removal())
     } else if (noted) {
       const head = await this.#records.read(id)
       const stopped = head && FORMAT.decode(head.value).fields.stopped
