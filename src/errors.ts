@@ -170,6 +170,15 @@ export function unlessUnreadable(error: unknown): undefined {
   throw error
 }
 
+/** What `read` gives, or `undefined` if it meets unreadable data. */
+export function ifReadable<Value>(read: () => Value): Value | undefined {
+  try {
+    return read()
+  } catch (error) {
+    return unlessUnreadable(error)
+  }
+}
+
 export function checkFormat(what: string, found: number, newestKnown: number): void {
   if (found > newestKnown) {
     throw new FormatError(

@@ -1,4 +1,4 @@
-import { messageOf, unlessUnreadable } from '../../errors.js'
+import { ifReadable, messageOf } from '../../errors.js'
 import { decodeRecord } from '../record/codec.js'
 import { recordId } from '../record/identity.js'
 import { Operator } from '../settle/operator.js'
@@ -23,7 +23,9 @@ export class ArchiveOperator extends Operator {
   }
 
   async #erase(hash: string, erasure: Erasure, inStore: () => Promise<void>): Promise<void> {
-    const owner = await this.#ownerOf(hash)
+    const head = await this.#archive.records.read(recordId(hash))
+    // A record that cannot be read cannot be on its way to the archive.
+    const owner = head && ifReadable(() => decodeRecord(head.value).identity.owner)
     await inStore()
     try {
       await this.#archive.storage.erase(hash, erasure, owner)
@@ -31,16 +33,6 @@ export class ArchiveOperator extends Operator {
       const again = `onceward archive ${erasure === 'redacted' ? 'redact' : 'forget'} ${hash}`
       const message = `Operation ${hash} is ${erasure} in the store, but not in the archive (${messageOf(cause)}).`
       throw new Error(`${message} Run: ${again}`, { cause })
-    }
-  }
-
-  async #ownerOf(hash: string): Promise<string | undefined> {
-    const head = await this.#archive.records.read(recordId(hash))
-    try {
-      return head && decodeRecord(head.value).identity.owner
-    } catch (error) {
-      // A record that cannot be read cannot be on its way to the archive.
-      return unlessUnreadable(error)
     }
   }
 }

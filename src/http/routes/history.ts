@@ -3,8 +3,7 @@ import { SingleFlight } from '../../base/background.js'
 import { doubtLifetimeMs } from '../../engine/record/change.js'
 import { decodeRecord } from '../../engine/record/codec.js'
 import { digest, OPERATION_PREFIX } from '../../engine/record/identity.js'
-import type { ClaimIdentity } from '../../engine/record/record.js'
-import { type Refusal, refuse, unlessUnreadable } from '../../errors.js'
+import { ifReadable, type Refusal, refuse } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import { Format } from '../../store/format.js'
 import type { Edit, Records } from '../../store/records.js'
@@ -132,7 +131,7 @@ export class RouteHistory {
     let seen = 0
     for await (const page of store.scan(OPERATION_PREFIX)) {
       for (const { value } of page) {
-        const first = identityIn(value)
+        const first = ifReadable(() => decodeRecord(value).identity)
         if (first?.version !== 1 || !first.route || declared.has(first.route)) continue
         // Only webhook routes had no fingerprint, and their keys count per path.
         const route = {
@@ -171,13 +170,5 @@ function adding(head: Head | undefined, tables: readonly Kept[]): Edit {
     ttlMs: Math.ceil(kept[0]?.[1] ?? 1),
     drop: before.map(([name]) => name).filter((name) => !kept.some(([each]) => each === name)),
     put: tables.map(([table]) => ({ name: nameOf(table), value: TABLE.encode(table) })),
-  }
-}
-
-function identityIn(value: Buffer): ClaimIdentity | undefined {
-  try {
-    return decodeRecord(value).identity
-  } catch (error) {
-    return unlessUnreadable(error)
   }
 }

@@ -1,5 +1,5 @@
 import { groupsOf } from '../../base/groups.js'
-import { messageOf, unlessUnreadable } from '../../errors.js'
+import { ifReadable, messageOf, unlessUnreadable } from '../../errors.js'
 import { DEAD_LETTER, deadPart, eventPart, MISSING_PART, numbersFrom, openEvent } from '../intake/parts.js'
 import { checkIndexEntry, listed } from './attention.js'
 import { type Address, deadOf, pendingOf, SESSION, SESSION_PREFIX, type Session, sessionId } from './session.js'
@@ -161,9 +161,5 @@ export class Directory {
 }
 
 function peek(part: Buffer | undefined): EventView | undefined {
-  try {
-    return viewEvent(openEvent(part ?? MISSING_PART))
-  } catch (error) {
-    return unlessUnreadable(error)
-  }
+  return ifReadable(() => viewEvent(openEvent(part ?? MISSING_PART)))
 }

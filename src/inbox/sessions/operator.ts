@@ -4,7 +4,7 @@ import { summarize } from '../../engine/settle/lookup.js'
 import { Operator } from '../../engine/settle/operator.js'
 import { OperatorError, StaleError } from '../../engine/settle/resolution.js'
 import { Segments } from '../../engine/streams/segments.js'
-import { unlessUnreadable } from '../../errors.js'
+import { ifReadable, unlessUnreadable } from '../../errors.js'
 import { removal } from '../../store/records.js'
 import { DEAD_LETTER, deadPart, MISSING_PART, openEvent, PLAN_PART, TURN_INPUT } from '../intake/parts.js'
 import { MAX_REPLY_CHARS } from '../limits.js'
@@ -166,11 +166,7 @@ function isParked(session: Session): session is Planned {
 }
 
 function markOf(event: Buffer): string[] {
-  try {
-    return [openEvent(event).mark]
-  } catch (error) {
-    return unlessUnreadable(error) ?? []
-  }
+  return ifReadable(() => [openEvent(event).mark]) ?? []
 }
 
 export function missingSession({ sessionKey }: Address): OperatorError {

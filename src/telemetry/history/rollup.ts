@@ -1,5 +1,5 @@
 import { DAY_MS, HOUR_MS } from '../../base/units.js'
-import { FormatError, unlessUnreadable } from '../../errors.js'
+import { FormatError, ifReadable } from '../../errors.js'
 import { Format } from '../../store/format.js'
 import type { Conflict } from '../meter.js'
 
@@ -27,11 +27,7 @@ export function unlessDamaged<Fields>(format: Format<Fields>, value: Buffer): Fi
 }
 
 function isIntact<Fields>(format: Format<Fields>, value: Buffer): boolean {
-  try {
-    return Boolean(format.decode(Buffer.from(value).fill(1, 0, 1)))
-  } catch (error) {
-    return Boolean(unlessUnreadable(error))
-  }
+  return ifReadable(() => format.decode(Buffer.from(value).fill(1, 0, 1))) !== undefined
 }
 
 export interface Tier {
