@@ -19,16 +19,26 @@ const BROKEN_MESSAGE =
  * caller stopped hearing of the work, and not that the work failed.
  */
 export function doubtReasonOf(thrown: unknown): DoubtReason | undefined {
-  const links = [thrown]
-  for (const link of links) {
+  for (const link of causesOf(thrown)) {
     if (typeof link !== 'object' || link === null) continue
-    const { name, code, type, message, cause, errors } = link as Record<string, unknown>
+    const { name, code, type, message } = link as Record<string, unknown>
     const words = [name, link.constructor?.name, code, type].filter((word) => typeof word === 'string')
     const says = (inWords: RegExp, inMessage: RegExp): boolean =>
       words.some((word) => inWords.test(word)) || (typeof message === 'string' && inMessage.test(message))
     if (says(TIMED_OUT, TIMED_OUT_MESSAGE)) return 'timeout'
     if (says(BROKEN, BROKEN_MESSAGE)) return 'connection_broken'
-    links.push(...[cause, ...(Array.isArray(errors) ? errors : [])].slice(0, Math.max(0, MAX_LINKS - links.length)))
   }
   return undefined
+}
+
+/** What was thrown, then its causes and the members of an `AggregateError`. */
+export function causesOf(thrown: unknown): unknown[] {
+  const links = [thrown]
+  for (const link of links) {
+    if (typeof link !== 'object' || link === null) continue
+    const { cause, errors } = link as Record<string, unknown>
+    const next = [...(cause === undefined ? [] : [cause]), ...(Array.isArray(errors) ? errors : [])]
+    links.push(...next.slice(0, Math.max(0, MAX_LINKS - links.length)))
+  }
+  return links
 }

@@ -1,7 +1,7 @@
 import { type Clock, sleep } from '../../base/clock.js'
+import { causesOf } from '../../engine/doubt.js'
 import { ConfigError } from '../../errors.js'
 import { newStamp } from '../../store/stamp.js'
-import { causesOf } from '../nesting.js'
 import type { Row } from './statements.js'
 import type { ClientPool, PooledClient, Queryable } from './types.js'
 
