@@ -1,3 +1,4 @@
+import { discard } from '../engine/answer.js'
 import { refuse } from '../errors.js'
 import type { App, Outbound, PassThrough, Reply } from '../http/exchange.js'
 import { headerIn, REPLAYED_HEADER, without } from '../http/headers.js'
@@ -61,12 +62,7 @@ export class ReplayCheck implements App, Outbound {
   async stream(status: number, headers: string[], chunks: AsyncIterable<Buffer>): Promise<void> {
     const allowed = this.#allow(headers)
     if (allowed) return this.#outbound.stream(status, allowed, chunks)
-    // A stream lets go of what it holds only once it has been started.
-    const iterator = chunks[Symbol.asyncIterator]()
-    iterator
-      .next()
-      .then(() => iterator.return?.())
-      .catch(() => {})
+    void discard(chunks)
   }
 
   /** The headers to send, or `undefined` when a refusal has been sent in place of the answer. */

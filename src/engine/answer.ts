@@ -32,3 +32,12 @@ export async function readBody(answer: Answer): Promise<Buffer> {
   for await (const chunk of answer.chunks) chunks.push(chunk)
   return Buffer.concat(chunks)
 }
+
+/** Drops a stream that nobody will read. It frees what it holds, such as a connection, only once it has been started. */
+export async function discard(chunks: AsyncIterable<Buffer>): Promise<void> {
+  try {
+    for await (const _ of chunks) break
+  } catch {
+    // Nobody is waiting for this answer.
+  }
+}

@@ -1,6 +1,6 @@
 import { NO_BYTES } from '../../base/bytes.js'
 import { Hold, type MemoryPool, memory, SMALL_BYTES } from '../../base/memory.js'
-import type { Answer, Verdict } from '../../engine/answer.js'
+import { type Answer, discard, type Verdict } from '../../engine/answer.js'
 import { doubtReasonOf } from '../../engine/doubt.js'
 import type { Engine } from '../../engine/engine.js'
 import { type Ending, execute } from '../../engine/execute.js'
@@ -166,7 +166,6 @@ class Guarded implements Report {
       await keepRedirect(this.#guard.options.engine.records, claim.attempt, ended.answer.meta, this.#secret)
     }
     if (ended.kind === 'unknown' && (await this.#keep(operation, request))) {
-      // A stream that nobody starts to read would hold its connection open.
       if ('answer' in ended && ended.answer.kind !== 'whole') void discard(ended.answer.chunks)
       return this.#deliver('kept', ACKNOWLEDGED, [])
     }
@@ -266,13 +265,5 @@ class Guarded implements Report {
     const usual = refusal.relayed?.status ?? PROBLEMS[refusal.code].status
     this.status = refusal.code === 'body_mismatch' ? this.route.mismatchStatus : usual
     return this.#guard.refuse(this.inbound, this.#outbound, refusal, this.status)
-  }
-}
-
-async function discard(chunks: AsyncIterable<Buffer>): Promise<void> {
-  try {
-    for await (const _ of chunks) break
-  } catch {
-    // The operation is in doubt already.
   }
 }
