@@ -6,7 +6,7 @@ import type { Meta } from '../engine/record/record.js'
 import { PAUSE_MS } from '../engine/streams/capture.js'
 import { decoderFor, inflate } from './content.js'
 import type { Reply } from './exchange.js'
-import { describesBytes, headerIn, pairsOf, without } from './headers.js'
+import { headerIn, mustKeepBytes, valuesOf, without } from './headers.js'
 
 const BUFFERED_BYTES = 64 * 1024
 /** An answer that is gathered whole is in memory as chunks, and then as one buffer. */
@@ -99,7 +99,9 @@ export class Collector {
 
   #setMeta(meta: Meta): void {
     this.#meta = meta
-    if (headerIn(meta.headers, 'content-encoding')) this.#coding = removableCoding(meta)
+    const { status, headers } = meta
+    if (!headerIn(headers, 'content-encoding')) return
+    this.#coding = mustKeepBytes(status, headers) ? undefined : valuesOf(headers, 'content-encoding').join()
   }
 
   #openStream(): void {
@@ -120,16 +122,6 @@ export class Collector {
     this.#resolve = undefined
     this.#memory.release()
   }
-}
-
-function removableCoding({ status, headers }: Meta): string | undefined {
-  const pairs = pairsOf(headers)
-  if (status === 206 || pairs.some(([name, value]) => holdsToBytes(name, value))) return undefined
-  return pairs.flatMap(([name, value]) => (name === 'content-encoding' ? value.toLowerCase() : [])).join()
-}
-
-function holdsToBytes(name: string, value: string): boolean {
-  return name === 'cache-control' ? /no-transform/i.test(value) : describesBytes(name, value)
 }
 
 function decoded({ status, headers }: Meta): Meta {

@@ -11,6 +11,8 @@ export const NO_RETRY: readonly string[] = ['x-should-retry', 'false', 'stripe-s
 /** Sent with a claimed request: the envelope holds the plain body, and compression is chosen for each client. */
 export const UNCOMPRESSED: readonly string[] = ['accept-encoding', 'identity']
 
+export const NO_TRANSFORM = /no-transform/i
+
 const HOP_BY_HOP = new Set([
   'connection',
   'keep-alive',
@@ -77,6 +79,13 @@ const OF_THE_BYTES =
 export function describesBytes(name: string, value: string): boolean {
   if (name === 'etag') return !value.startsWith('W/')
   return name === 'accept-ranges' ? value !== 'none' : OF_THE_BYTES.test(name)
+}
+
+/** Whether an answer must keep its content coding: it is a range, forbids a change, or has a header about its bytes. */
+export function mustKeepBytes(status: number, headers: readonly string[]): boolean {
+  const binds = ([name, value]: [string, string]): boolean =>
+    name === 'cache-control' ? NO_TRANSFORM.test(value) : describesBytes(name, value)
+  return status === 206 || pairsOf(headers).some(binds)
 }
 
 export function headerOf(headers: IncomingHttpHeaders, name: string): string | undefined {

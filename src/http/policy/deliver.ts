@@ -4,12 +4,11 @@ import { constants, createGzip, gzip } from 'node:zlib'
 import { codecs } from '../../base/queue.js'
 import type { Answer } from '../../engine/answer.js'
 import type { Inbound, Outbound } from '../exchange.js'
-import { addVary, describesBytes, headerIn, headerOf, isJsonType, mediaType, pairsOf } from '../headers.js'
+import { addVary, headerIn, headerOf, isJsonType, mediaType, mustKeepBytes, NO_TRANSFORM } from '../headers.js'
 
 /** A smaller body fits one packet as it is. */
 const MIN_GZIP_BYTES = 1024
 const GZIP = { level: constants.Z_BEST_SPEED }
-const NO_TRANSFORM = /no-transform/i
 const gzipWhole = promisify(gzip)
 
 /** Sends an answer, gzipped if this client takes that. `headers` is added to. */
@@ -50,12 +49,7 @@ function prefersGzip({ headers }: Inbound): boolean {
 /** An answer with a strong ETag, a digest or a signature is sent as it is, so that they stay true. */
 function isCompressible(status: number, headers: readonly string[]): boolean {
   const type = mediaType(headerIn(headers, 'content-type'))
-  if (status === 206 || type === 'text/event-stream') return false
+  if (type === 'text/event-stream') return false
   if (!isJsonType(type) && !/^text\/|xml$|javascript$|ndjson$/.test(type)) return false
-  return !pairsOf(headers).some(
-    ([name, value]) =>
-      name === 'content-encoding' ||
-      (name === 'cache-control' && NO_TRANSFORM.test(value)) ||
-      describesBytes(name, value),
-  )
+  return headerIn(headers, 'content-encoding') === undefined && !mustKeepBytes(status, headers)
 }
