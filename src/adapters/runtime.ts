@@ -13,7 +13,7 @@ import { credentialsOf } from '../http/policy/credentials.js'
 import { Guard } from '../http/policy/guard.js'
 import type { Report } from '../http/policy/report.js'
 import { duplicateWaitMs } from '../http/routes/route.js'
-import { maxBody as bodyLimit, callTimeout, GUARDED_METHODS } from '../http/routes/settings.js'
+import { maxBody as bodyLimit, callTimeout } from '../http/routes/settings.js'
 import type { RouteTable } from '../http/routes/table.js'
 import { nameOf } from '../library/call.js'
 import { OPEN_OPTIONS, type OpenOptions, openEngine } from '../library/open.js'
@@ -78,11 +78,6 @@ const SETTINGS = section({
 })
 const NAMING = { principal: { rule: callback<Naming>() }, tenant: { rule: callback<Naming>() } }
 const OPTIONS = [...OPEN_OPTIONS, ...Object.keys(SETTINGS.shape), ...Object.keys(NAMING), 'reconcile']
-
-/** Lets a middleware pass other requests on at no cost. */
-export function isGuarded(method: string | undefined): boolean {
-  return (GUARDED_METHODS as readonly unknown[]).includes(method)
-}
 
 export function controlsOf({ metrics, close }: Controls): Controls {
   return { metrics, close }

@@ -1,6 +1,6 @@
 import { unescape as decodePercent } from 'node:querystring'
 import FindMyWay from 'find-my-way'
-import { pathOf, readings, routerText } from './path.js'
+import { parameterIn, pathOf, readings, routerText, segmentsOf } from './path.js'
 import type { Route } from './route.js'
 
 export type Pattern = Pick<Route, 'methods' | 'path' | 'requiresKey'>
@@ -34,13 +34,10 @@ export class Router<Entry extends Pattern> {
 }
 
 function routerPattern(path: string): string {
-  const segments = path
-    .split('/')
-    .filter(Boolean)
-    .map((segment, index) => {
-      if (/^(:\w+|\{\w+\})$/.test(segment)) return `:p${index}`
-      const literal = routerText(decodePercent(segment.replace(/\*$/, ''))).replaceAll(':', '::')
-      return segment.endsWith('*') ? `${literal}*` : literal
-    })
+  const segments = segmentsOf(path).map((segment, index) => {
+    if (parameterIn(segment)) return `:p${index}`
+    const literal = routerText(decodePercent(segment.replace(/\*$/, ''))).replaceAll(':', '::')
+    return segment.endsWith('*') ? `${literal}*` : literal
+  })
   return `/${segments.join('/')}`
 }

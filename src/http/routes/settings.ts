@@ -19,6 +19,13 @@ import { keySourceText } from '../policy/key-source.js'
 
 export const GUARDED_METHODS = ['POST', 'PUT', 'PATCH', 'DELETE'] as const
 
+const GUARDED: ReadonlySet<unknown> = new Set(GUARDED_METHODS)
+
+/** Whether a request with this method can be claimed. */
+export function isGuarded(method: string | undefined): boolean {
+  return GUARDED.has(method)
+}
+
 /** The route of every request that matches no other. Declaring a route with this id replaces its settings. */
 export const DEFAULT_ROUTE_ID = 'default'
 
@@ -34,8 +41,7 @@ const match = scalar(
       .split(/[\s,|]+/)
       .filter(Boolean)
     const methods = named.length === 0 || named[0] === '*' ? [...GUARDED_METHODS] : named
-    const known = methods.every((method) => (GUARDED_METHODS as readonly string[]).includes(method))
-    if (!path || !known || /\*./.test(path)) return undefined
+    if (!path || !methods.every(isGuarded) || /\*./.test(path)) return undefined
     return { methods, path, toJSON: (): string => `${methods.join(',')} ${path}` }
   },
 )

@@ -1,9 +1,7 @@
 import { ConfigError } from '../../errors.js'
 import { compileRoute, type Route, type RouteDefaults } from './route.js'
 import { Router } from './router.js'
-import { DEFAULT_ROUTE_ID, GUARDED_METHODS, routeSettings } from './settings.js'
-
-const GUARDED = new Set<string>(GUARDED_METHODS)
+import { DEFAULT_ROUTE_ID, GUARDED_METHODS, isGuarded, routeSettings } from './settings.js'
 
 /** Finds a request's route. The most specific pattern wins, and a declared route wins over a preset's. */
 export class RouteTable {
@@ -27,7 +25,7 @@ export class RouteTable {
     const fallback =
       [...declared, ...preset].find(({ id }) => id === DEFAULT_ROUTE_ID) ??
       (await compileRoute(routeSettings.parse({ id: DEFAULT_ROUTE_ID, match: '/*' }), defaults))
-    if (fallback.path !== '/*' || fallback.methods.length < GUARDED.size) {
+    if (fallback.path !== '/*' || fallback.methods.length < GUARDED_METHODS.length) {
       throw new ConfigError(
         `The route id ${DEFAULT_ROUTE_ID} is for requests that match no other route: its match must be /*`,
       )
@@ -37,6 +35,6 @@ export class RouteTable {
 
   /** `undefined` for a method that is never claimed. */
   match(method: string, url: string): Route | undefined {
-    return GUARDED.has(method) ? (this.#router.match(method, url) ?? this.#fallback) : undefined
+    return isGuarded(method) ? (this.#router.match(method, url) ?? this.#fallback) : undefined
   }
 }
