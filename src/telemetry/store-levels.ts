@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { decodeRecord } from '../engine/record/codec.js'
-import { doubtIn } from '../engine/record/decide.js'
+import { systemClock } from '../base/clock.js'
+import { within } from '../base/deadline.js'
 import { UNSETTLED_LIST } from '../engine/record/identity.js'
 import { KEPT_LIST } from '../engine/record/kept.js'
+import { readDoubt } from '../engine/settle/lookup.js'
 import { unlessUnreadable } from '../errors.js'
 import { eventPart, openEvent } from '../inbox/intake/parts.js'
 import { listed } from '../inbox/sessions/attention.js'
@@ -23,12 +23,9 @@ const PATIENCE_MS = 3000
 
 /** The gauges that describe the whole store. It is up when it takes new records; the rest need only reads. */
 export async function storeLevels(records: Records): Promise<Levels> {
-  const waiting = new AbortController()
-  const late = sleep(PATIENCE_MS, undefined, { signal: waiting.signal })
   const inTime = <Result>(work: Promise<Result>): Promise<Result | undefined> =>
-    Promise.race([work, late]).catch(() => undefined)
+    within(systemClock, PATIENCE_MS, () => work).catch(() => undefined)
   const [levels, writable] = await Promise.all([inTime(read(records)), inTime(isWritable(records))])
-  waiting.abort()
   return { ...levels, idempo_store_up: levels && writable ? 1 : 0 }
 }
 
@@ -44,22 +41,17 @@ async function read(records: Records): Promise<Levels> {
     store.evictions?.().catch(() => undefined),
   ])
   const waitsMs = await Promise.all(overdue.map((id) => waitMs(sessions, id).catch(unlessUnreadable)))
-  const agesMs = await Promise.all(
-    inDoubt.slice(0, AGED_DOUBTS).map((id) => doubtAgeMs(records, id).catch(unlessUnreadable)),
+  const doubts = await Promise.all(
+    inDoubt.slice(0, AGED_DOUBTS).map((id) => readDoubt(records, id).catch(unlessUnreadable)),
   )
   return {
     session_parked: parked.length,
     session_inbox_lag_seconds: Math.max(0, ...waitsMs.map((ms = 0) => ms / 1000)),
     idempo_operations_in_doubt: inDoubt.length,
-    idempo_oldest_doubt_seconds: Math.max(0, ...agesMs.map((ms = 0) => Math.round(ms) / 1000)),
+    idempo_oldest_doubt_seconds: Math.max(0, ...doubts.map((doubt) => Math.round(doubt?.elapsedMs ?? 0) / 1000)),
     idempo_deliveries_kept: kept.length,
     idempo_store_evictions_total: evictions,
   }
-}
-
-async function doubtAgeMs(records: Records, id: string): Promise<number> {
-  const head = await records.read(id)
-  return (head && doubtIn(decodeRecord(head.value), head.ageMs)?.elapsedMs) ?? 0
 }
 
 async function waitMs(sessions: Sessions, id: string): Promise<number> {

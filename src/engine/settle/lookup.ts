@@ -6,7 +6,7 @@ import { doubtLeftMs } from '../record/change.js'
 import { decodeRecord } from '../record/codec.js'
 import { doubtIn, isExpired } from '../record/decide.js'
 import { OPERATION_PREFIX, recordId, UNSETTLED_LIST } from '../record/identity.js'
-import type { ClaimIdentity, OperationRecord } from '../record/record.js'
+import type { ClaimIdentity, InDoubt, OperationRecord } from '../record/record.js'
 import { factsOf, type OperationFacts } from './facts.js'
 import { attemptName } from './resolution.js'
 
@@ -60,6 +60,12 @@ export interface Found {
 /** `undefined` for a key that is free. */
 export function summarize(hash: string, head: Head, now: number): Summary | undefined {
   return foundIn(hash, head, now)?.summary
+}
+
+/** The doubt in the record with this id, aged to now, if it is one or its lease has lapsed. */
+export async function readDoubt(records: Records, id: string): Promise<InDoubt | undefined> {
+  const head = await records.read(id)
+  return head && doubtIn(decodeRecord(head.value), head.ageMs)
 }
 
 function foundIn(hash: string, head: Head, now: number): Found | undefined {

@@ -1,8 +1,7 @@
 import { scrypt } from 'node:crypto'
-import { decodeRecord } from '../../engine/record/codec.js'
-import { doubtIn } from '../../engine/record/decide.js'
 import { isOperationHash, recordId } from '../../engine/record/identity.js'
 import { DEFAULT_POLICY } from '../../engine/record/record.js'
+import { readDoubt } from '../../engine/settle/lookup.js'
 import { attemptName, OperatorError } from '../../engine/settle/resolution.js'
 import { Format } from '../../store/format.js'
 import type { Records } from '../../store/records.js'
@@ -58,10 +57,9 @@ export class OwnDoubts {
 
   /** Notes that the caller is about to be told of this doubt. Resolves to whether it can settle it. */
   async tell(caller: ToolCaller, operation: string): Promise<boolean> {
-    const head = await this.#records.read(recordId(operation))
-    const record = head && decodeRecord(head.value)
-    if (!head || !record || !doubtIn(record, head.ageMs)) return false
-    const note = { value: FORMAT.encode({ attempt: attemptName(record) }), ttlMs: DEFAULT_POLICY.doubtMs }
+    const doubt = await readDoubt(this.#records, recordId(operation))
+    if (!doubt) return false
+    const note = { value: FORMAT.encode({ attempt: attemptName(doubt) }), ttlMs: DEFAULT_POLICY.doubtMs }
     return this.#records.update(await noteId(caller, operation), () => note)
   }
 

@@ -1,9 +1,8 @@
 import type { TLSSocket } from 'node:tls'
 import { WarnOnce } from '../../../base/background.js'
-import { decodeRecord } from '../../../engine/record/codec.js'
-import { doubtIn } from '../../../engine/record/decide.js'
 import { digest, recordId } from '../../../engine/record/identity.js'
 import { KEPT_PREFIX } from '../../../engine/record/kept.js'
+import { readDoubt } from '../../../engine/settle/lookup.js'
 import type { Inbound } from '../../exchange.js'
 import { isHopByHop, OPERATION_HEADER } from '../../headers.js'
 import type { Report } from '../../policy/report.js'
@@ -74,8 +73,7 @@ export class DeliveryKeeper {
   /** Resolves to false if the operation is no longer in doubt, or not yet on record as such. */
   async #store(route: Route, operation: string, request: KeptRequest): Promise<boolean> {
     const { records } = this.#options.engine
-    const head = await records.read(recordId(operation))
-    const doubt = head && doubtIn(decodeRecord(head.value), head.ageMs)
+    const doubt = await readDoubt(records, recordId(operation))
     if (!doubt) return false
     const value = await this.#keyring.encrypt(route, request)
     if (value.length > MAX_COPY_BYTES) throw new Error('it is over 1 MiB when compressed')
