@@ -1,12 +1,14 @@
+import type { Answer } from '../../engine/answer.js'
+import { SPACE } from '../../http/json/syntax.js'
+
 /** A message from a server, on any transport. Past this it is not read, and the call that it answers is in doubt. */
 export const MAX_SERVER_MESSAGE_BYTES = 128 * 1024 * 1024
 
-const LF = 0x0a
+export const LF = 0x0a
 const CR = 0x0d
-const SPACE = 0x20
 const DATA = Buffer.from('data:')
-const NEWLINE = Buffer.from('\n')
-const BOM = Buffer.from('\ufeff')
+export const NEWLINE = Buffer.from('\n')
+export const BOM = Buffer.from('\ufeff')
 
 /** One event of a `text/event-stream`. */
 export class ServerEvent {
@@ -83,6 +85,10 @@ export async function* eventsIn(chunks: AsyncIterable<Buffer> | Iterable<Buffer>
     if (heldBytes > MAX_SERVER_MESSAGE_BYTES) throw new Error(`an event is over ${MAX_SERVER_MESSAGE_BYTES} bytes`)
   }
   if (heldBytes > 0) yield new ServerEvent(Buffer.concat(held), [])
+}
+
+export function eventsOf(answer: Answer): AsyncGenerator<ServerEvent> {
+  return eventsIn(answer.kind === 'whole' ? [answer.body] : answer.chunks)
 }
 
 function eventFrom(bytes: Buffer, lines: readonly [number, number][]): ServerEvent {

@@ -1,5 +1,6 @@
 import { isObject, parseJson } from '../../base/json.js'
 import { bytesAt, withMember } from './edit.js'
+import { BOM } from './events.js'
 
 export type Fields = Readonly<Record<string, unknown>>
 
@@ -7,7 +8,6 @@ export type Fields = Readonly<Record<string, unknown>>
 export const ERRORS = { parse: -32700, request: -32600, method: -32601, params: -32602, internal: -32603 } as const
 
 const NO_FIELDS: Fields = Object.freeze({})
-const BOM = Buffer.from('\ufeff')
 
 /** An object's members. Any other value has none. */
 export function fieldsOf(value: unknown): Fields {

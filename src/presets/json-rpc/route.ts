@@ -6,7 +6,7 @@ import { describesBytes, headerIn, mediaType, pairsOf } from '../../http/headers
 import { rewriting } from '../../http/policy/fingerprint.js'
 import type { Route } from '../../http/routes/route.js'
 import type { RouteSettings } from '../../http/routes/settings.js'
-import { eventsIn, MAX_SERVER_MESSAGE_BYTES } from './events.js'
+import { eventsOf, MAX_SERVER_MESSAGE_BYTES } from './events.js'
 import { Message } from './message.js'
 
 /** Makes a route leave a request's `id` out of the comparison, and give each replay the id of the request that gets it. */
@@ -50,7 +50,7 @@ async function withIdOf(answer: Answer, content: Content): Promise<Answer> {
 }
 
 async function* eventsWithId(answer: Answer, id: string): AsyncGenerator<Buffer> {
-  for await (const event of eventsIn(answer.kind === 'whole' ? [answer.body] : answer.chunks)) {
+  for await (const event of eventsOf(answer)) {
     const response = responseWithId(event.data, id)
     yield response ? event.withData(response) : event.bytes
   }

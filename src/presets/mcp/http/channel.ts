@@ -9,23 +9,13 @@ import { isCrossOrigin } from '../../../http/policy/cors.js'
 import { effectOf, isNotActedOn, type ProvesNothingRan } from '../../../http/policy/effect.js'
 import type { NodeInbound } from '../../../http/server/node-inbound.js'
 import type { NodeOutbound } from '../../../http/server/node-outbound.js'
-import { eventOf, type ServerEvent } from '../../json-rpc/events.js'
+import { eventOf, eventsOf, type ServerEvent } from '../../json-rpc/events.js'
 import { ERRORS, errorResponse, Message } from '../../json-rpc/message.js'
 import type { InterceptContext } from '../../preset.js'
 import { type Channel, stored, type ToolCall } from '../call.js'
 import { ASK_TIMEOUT_MS } from '../catalog.js'
 import { CANCELLED, isStateless, PROGRESS } from '../protocol.js'
-import {
-  bodyOf,
-  EVENT_STREAM,
-  eventsOf,
-  headersOf,
-  isEventStream,
-  responseOf,
-  type Sent,
-  sendAs,
-  sendOwn,
-} from './exchange.js'
+import { bodyOf, EVENT_STREAM, headersOf, isEventStream, responseOf, type Sent, sendAs, sendOwn } from './exchange.js'
 
 /** A server that has ended a resumable stream early sends the result when the client comes back for it. */
 const RESUME_MS = 60_000

@@ -7,7 +7,7 @@ import { describesBytes, EFFECT_HEADER, headerIn, mediaType, pairsOf, UNCOMPRESS
 import { answerHeaders, upstreamHeaders } from '../../../http/proxy/forwarding.js'
 import type { Upstream } from '../../../http/proxy/upstream.js'
 import type { NodeInbound } from '../../../http/server/node-inbound.js'
-import { eventsIn, MAX_SERVER_MESSAGE_BYTES, type ServerEvent } from '../../json-rpc/events.js'
+import { eventsOf, MAX_SERVER_MESSAGE_BYTES } from '../../json-rpc/events.js'
 import { Message } from '../../json-rpc/message.js'
 
 export const SESSION_HEADER = 'mcp-session-id'
@@ -21,12 +21,8 @@ export interface Sent {
 
 /** Sends a request with the client's method, path and headers, and `added` in place of any namesakes. It has no time limit. */
 export function sendAs(upstream: Upstream, inbound: NodeInbound, body: Buffer | undefined, added: string[] = []): Sent {
-  return send(
-    upstream,
-    inbound,
-    body,
-    upstreamHeaders(inbound.request, upstream.forwarding, [...added, ...UNCOMPRESSED]),
-  )
+  const headers = upstreamHeaders(inbound.request, upstream.forwarding, [...added, ...UNCOMPRESSED])
+  return send(upstream, inbound, body, headers)
 }
 
 /** Sends a message of Onceward's own, with the credentials and the session of a client's request. */
@@ -53,10 +49,6 @@ function send(upstream: Upstream, { method, url }: NodeInbound, body: Buffer | u
 
 export function isEventStream({ status, headers }: Meta): boolean {
   return status === 200 && mediaType(headerIn(headers, 'content-type')) === EVENT_STREAM
-}
-
-export function eventsOf(answer: Answer): AsyncGenerator<ServerEvent> {
-  return eventsIn(answer.kind === 'whole' ? [answer.body] : answer.chunks)
 }
 
 /** The whole body. It rejects when that is cut short, or past the limit. */

@@ -1,6 +1,5 @@
 import { JsonFieldSearch } from '../../../http/json/search.js'
-
-const LF = 0x0a
+import { LF } from '../../json-rpc/events.js'
 
 export interface LineListener {
   /** A line with its line break. Only the last may lack one. */

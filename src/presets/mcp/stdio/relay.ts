@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { finished, type Readable, type Writable } from 'node:stream'
-import { MAX_SERVER_MESSAGE_BYTES, oneLine } from '../../json-rpc/events.js'
+import { LF, MAX_SERVER_MESSAGE_BYTES, NEWLINE, oneLine } from '../../json-rpc/events.js'
 import { ERRORS, errorResponse, isEchoOf, Message } from '../../json-rpc/message.js'
 import { type Channel, progressTokenOf, type ToolCall } from '../call.js'
 import { ASK_TIMEOUT_MS } from '../catalog.js'
@@ -14,8 +14,6 @@ const FINISH_MS = 10_000
 /** Requests for the list of tools that have no response yet. */
 const MAX_OPEN_LISTS = 1000
 const ENDED = 'The server has ended. The call was not run.'
-const LF = 0x0a
-const NEWLINE = Buffer.from('\n')
 /** There is one client and one server. */
 const ONLY = ''
 
