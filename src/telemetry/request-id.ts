@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { bare } from '../http/doubt/description.js'
 import { headerOf } from '../http/headers.js'
 import type { Report } from '../http/policy/report.js'
 
@@ -22,10 +23,6 @@ function offered({ inbound: { headers }, key, operation, refusal }: Report): str
   return [headerOf(headers, 'x-request-id'), headerOf(headers, 'x-correlation-id'), traceId].find(
     (id) => id && PLAIN_ID.test(id) && !(key && overlap(bare(id), bare(key))),
   )
-}
-
-function bare(text: string): string {
-  return text.replaceAll('-', '').toLowerCase()
 }
 
 function overlap(one: string, other: string): boolean {

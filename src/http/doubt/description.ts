@@ -29,6 +29,7 @@ function revealsKey(requestId: string, key: string): boolean {
   )
 }
 
-function bare(text: string): string {
+/** An id without the hyphens and the letter case in which its spellings differ. */
+export function bare(text: string): string {
   return text.replaceAll('-', '').toLowerCase()
 }
