@@ -128,7 +128,7 @@ function keyOf({ key, keyProfile }: Call): string {
 }
 
 /** Names and values in turn. A label without a value is left out. */
-export function labelList(labels: NonNullable<Call['labels']>): string[] {
+function labelList(labels: NonNullable<Call['labels']>): string[] {
   const entries = labels && isPlainObject(labels) ? Object.entries(labels) : undefined
   if (!entries || entries.length > MAX_LABELS)
     throw new ConfigError(`labels must be an object with up to ${MAX_LABELS} members`)

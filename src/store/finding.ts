@@ -1,8 +1,5 @@
 import type { Finding } from './contract.js'
 
-/** A finding before it is given the name of its check. */
-export type CheckResult = Omit<Finding, 'check'>
-
 export function ok(check: string, detail: string): Finding {
   return { check, level: 'ok', detail }
 }

@@ -14,8 +14,6 @@ import { replyFrom } from './reply.js'
 
 /** One request, as a fetch-style framework has it. */
 export interface FetchCall<Source> extends FetchRequest<Source> {
-  /** The headers that earlier middleware has set. */
-  readonly earlier?: () => Headers
   /** Runs the handler, on this request in place of the first. */
   readonly next: (request: Request, claimed: boolean) => Promise<Response>
   /** The error that has ended a streamed answer early, where the framework ends the stream normally all the same. */

@@ -20,6 +20,8 @@ export interface FetchRequest<Source> {
   readonly request: Request
   /** What `request` stands for. Its body is far cheaper to get from here, and is there even after a parser. */
   readonly node?: NodeBindings | undefined
+  /** The headers that earlier middleware has set. */
+  readonly earlier?: () => Headers
   /** The body, where the framework has read it and kept it. */
   readonly cached?: () => Promise<ArrayBuffer> | undefined
 }

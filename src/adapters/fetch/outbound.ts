@@ -8,19 +8,15 @@ const BODILESS = new Set([204, 205, 304])
 /** @hono/node-server takes a failure of its first reads for the body's end. It reads them within one timer tick. */
 const FAILURE_DELAY_MS = 10
 
-interface Client extends FetchRequest<unknown> {
-  readonly earlier?: () => Headers
-}
-
 /** Turns the guard's answer into a fetch `Response`. */
 export class FetchOutbound implements Outbound {
   /** The headers that earlier middleware has set, once they have been asked for. */
   earlier: string[] | undefined
-  readonly #client: Client
+  readonly #client: FetchRequest<unknown>
   readonly #respond: (response: Response) => void
   #onClose: ((delivered: boolean) => void) | undefined
 
-  constructor(client: Client, respond: (response: Response) => void) {
+  constructor(client: FetchRequest<unknown>, respond: (response: Response) => void) {
     this.#client = client
     this.#respond = respond
   }

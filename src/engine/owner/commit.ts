@@ -8,7 +8,7 @@ import { answerName } from '../streams/segments.js'
 import { type Hold, writeFenced } from './fence.js'
 
 /** About what a store spends on a record besides its body. */
-export const RECORD_OVERHEAD_BYTES = 500
+const RECORD_OVERHEAD_BYTES = 500
 /** Segments are timed just before their record, and must not expire just before it. */
 const SEGMENT_MARGIN_MS = 2000
 

@@ -5,7 +5,7 @@ import type { Inbound } from '../exchange.js'
 import { MEMORY_WAIT_MS } from './arrival.js'
 
 /** Examining a body of this size takes a few milliseconds. A larger one goes to a thread. */
-export const MAX_INLINE_BYTES = 256 * 1024
+const MAX_INLINE_BYTES = 256 * 1024
 
 /** A body without its content coding, if that is small enough to handle on the event loop. */
 export function decodeSmall(
