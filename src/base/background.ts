@@ -1,4 +1,5 @@
 import { messageOf } from '../errors.js'
+import type { Clock } from './clock.js'
 
 /** Work of which one run is under way at most. Whoever asks meanwhile shares that run. */
 export class SingleFlight<Result = void> {
@@ -13,6 +14,16 @@ export class SingleFlight<Result = void> {
       this.#current = undefined
     })
     return this.#current
+  }
+}
+
+/** Starts `work` every `periodMs`, unless it is still under way. The result stops that, and waits for the last run. */
+export function repeat(clock: Clock, periodMs: number, work: () => Promise<void>): () => Promise<void> {
+  const flight = new SingleFlight()
+  const cancel = clock.every(periodMs, () => void flight.run(work))
+  return async (): Promise<void> => {
+    cancel()
+    await flight.current
   }
 }
 

@@ -1,5 +1,5 @@
-import { SingleFlight, WarnOnce } from '../base/background.js'
-import { type Cancel, sleep } from '../base/clock.js'
+import { repeat, WarnOnce } from '../base/background.js'
+import { sleep } from '../base/clock.js'
 import { WorkQueue } from '../base/queue.js'
 import type { ObjectStore } from '../store/objects/objects.js'
 import type { Records } from '../store/records.js'
@@ -57,9 +57,7 @@ export class Engine {
   readonly namespace: string
   readonly segments: Segments
   readonly #context: AdmissionContext
-  readonly #timers: Cancel[]
-  readonly #sweeping = new SingleFlight()
-  readonly #rescuing = new SingleFlight()
+  readonly #timers: (() => void | Promise<void>)[]
   readonly #unswept: WarnOnce
   readonly #begun = new Set<string>()
   #clockOffsetMs: number
@@ -102,9 +100,9 @@ export class Engine {
     }
     this.#timers = [
       clock.every(Math.min(MAX_TICK_MS, leaseMs / 6), () => this.#tick()),
-      clock.every(SWEEP_MS, () => void this.#sweeping.run(() => this.#sweep())),
+      repeat(clock, SWEEP_MS, () => this.#sweep()),
       // A store that is down is reported by the sweep.
-      clock.every(RESCUE_MS, () => void this.#rescuing.run(() => rescuer.round().catch(() => {}))),
+      repeat(clock, RESCUE_MS, () => rescuer.round().catch(() => {})),
     ]
   }
 
@@ -183,10 +181,10 @@ export class Engine {
 
   /** Stops the timers, after a last try at the pending writes. The store stays open. */
   async close(): Promise<void> {
-    for (const cancel of this.#timers) cancel()
+    const stopping = this.#timers.map((stop) => stop())
     this.#context.watcher.close()
     this.#context.cache.prune(Number.POSITIVE_INFINITY)
-    await Promise.all([this.#sweeping.current, this.#rescuing.current, this.#context.pendingWrites.retry()])
+    await Promise.all([...stopping, this.#context.pendingWrites.retry()])
     await this.#context.reconciling.idle()
     for (const hash of this.unsaved) {
       this.#context.warn(

@@ -1,5 +1,4 @@
-import { SingleFlight, WarnOnce } from '../base/background.js'
-import type { Cancel } from '../base/clock.js'
+import { repeat, WarnOnce } from '../base/background.js'
 import { groupsOf } from '../base/groups.js'
 import type { TenantLimits } from '../config/tenants.js'
 import { type Refusal, refuse } from '../errors.js'
@@ -25,15 +24,14 @@ export class Quotas {
   readonly #everyone: Account
   /** In the order of their turns. */
   readonly #accounts = new Map<string, Account>()
-  readonly #cancel: Cancel
-  readonly #ticking = new SingleFlight()
+  readonly #stopSyncing: () => Promise<void>
 
   constructor(records: Records, settings: TenantLimits, warn: (message: string) => void) {
     this.#records = records
     this.#settings = settings
     this.#stale = new WarnOnce(warn, 'Storage quotas are not up to date')
     this.#everyone = new Account(records, EVERYONE, settings.global_quota?.bytes)
-    this.#cancel = records.clock.every(TICK_MS, () => void this.#ticking.run(() => this.#sync(this.#due())))
+    this.#stopSyncing = repeat(records.clock, TICK_MS, () => this.#sync(this.#due()))
   }
 
   exhausted(tenant: string): boolean {
@@ -59,8 +57,7 @@ export class Quotas {
 
   /** Tells the store of what it has not heard yet. */
   async close(): Promise<void> {
-    this.#cancel()
-    await this.#ticking.current
+    await this.#stopSyncing()
     const owing = [this.#everyone, ...this.#accounts.values()].filter((account) => account.owes)
     for (const some of groupsOf(owing, MAX_SYNCS_PER_TICK)) {
       await this.#sync(some)

@@ -1,6 +1,5 @@
 import type { Server } from 'node:http'
-import { SingleFlight, WarnOnce } from '../../../base/background.js'
-import type { Cancel } from '../../../base/clock.js'
+import { repeat, WarnOnce } from '../../../base/background.js'
 import { groupsOf } from '../../../base/groups.js'
 import type { Engine } from '../../../engine/engine.js'
 import { decodeRecord } from '../../../engine/record/codec.js'
@@ -41,8 +40,7 @@ export class Resender {
   readonly #options: ResenderOptions
   readonly #keyring: Keyring
   readonly #router = new Router<Route>()
-  readonly #cancel: Cancel
-  readonly #rounds = new SingleFlight()
+  readonly #stopRounds: () => Promise<void>
   readonly #sending = new Map<string, Promise<void>>()
   readonly #stuck: WarnOnce
   #roundAt = 0
@@ -54,16 +52,12 @@ export class Resender {
     for (const route of options.routes) this.#router.add(route)
     this.#stuck = new WarnOnce(options.warn, 'A kept delivery could not be delivered yet')
     // A store that is down is reported by the engine.
-    this.#cancel = options.engine.records.clock.every(
-      ROUND_MS,
-      () => void this.#rounds.run(() => this.#round().catch(() => {})),
-    )
+    this.#stopRounds = repeat(options.engine.records.clock, ROUND_MS, () => this.#round().catch(() => {}))
   }
 
   async close(): Promise<void> {
     this.#closed = true
-    this.#cancel()
-    await this.#rounds.current
+    await this.#stopRounds()
     await Promise.all(this.#sending.values())
   }
 

@@ -1,5 +1,4 @@
-import { SingleFlight } from '../../../base/background.js'
-import type { Cancel } from '../../../base/clock.js'
+import { repeat } from '../../../base/background.js'
 import { digest } from '../../../engine/record/identity.js'
 import type { Head } from '../../../store/contract.js'
 import { Format } from '../../../store/format.js'
@@ -28,18 +27,18 @@ const FORMAT = new Format<Note>('The note of an open tool call', 1)
  * still open after a moment leaves a note in the store. Whoever gets the cancel marks the note, and the owner reads it.
  */
 export class CancelRelay {
+  /** Stops polling, and waits for the poll that is under way. */
+  readonly close: () => Promise<void>
   readonly #records: Records
   readonly #policy: ToolPolicy
   /** The open calls, and whether each has its note. */
   readonly #calls = new Map<ToolCall, boolean>()
-  readonly #polling = new SingleFlight()
-  readonly #stopTimer: Cancel
   #polledAt = 0
 
   constructor(records: Records, policy: ToolPolicy) {
     this.#records = records
     this.#policy = policy
-    this.#stopTimer = records.clock.every(POLL_MS, () => void this.#polling.run(() => this.#poll()))
+    this.close = repeat(records.clock, POLL_MS, () => this.#poll())
   }
 
   watch(call: ToolCall): void {
@@ -57,11 +56,6 @@ export class CancelRelay {
     }
     await this.#records.update(noteId(connection, id), mark).catch(() => {})
     return stopped
-  }
-
-  async close(): Promise<void> {
-    this.#stopTimer()
-    await this.#polling.current
   }
 
   async #poll(): Promise<void> {
