@@ -1,5 +1,6 @@
 import { readFile, realpath } from 'node:fs/promises'
 import { dirname, join, resolve } from 'node:path'
+import { parseJsonBytes } from '../base/json.js'
 
 /**
  * The `name` in the package.json nearest to the main script. It stays the same when the app is moved, upgraded or run
@@ -16,10 +17,7 @@ export async function appName(): Promise<string | undefined> {
 }
 
 async function nameIn(folder: string): Promise<string | undefined> {
-  try {
-    const { name } = JSON.parse(new TextDecoder().decode(await readFile(join(folder, 'package.json'))))
-    return typeof name === 'string' && name ? name : undefined
-  } catch {
-    return undefined
-  }
+  const manifest = await readFile(join(folder, 'package.json')).then(parseJsonBytes, () => undefined)
+  const { name } = Object(manifest)
+  return typeof name === 'string' && name ? name : undefined
 }

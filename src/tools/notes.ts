@@ -1,5 +1,5 @@
 import type { Engine } from '../engine/engine.js'
-import { unlessUnreadable } from '../errors.js'
+import { ifReadable } from '../errors.js'
 import type { Head } from '../store/contract.js'
 import { Format } from '../store/format.js'
 import { digestOf } from './call.js'
@@ -42,9 +42,5 @@ export class Notes {
 }
 
 function noteIn<Note>(head: Head | undefined): Note | undefined {
-  try {
-    return head && (FORMAT.decode(head.value).fields as Note)
-  } catch (error) {
-    return unlessUnreadable(error)
-  }
+  return head && ifReadable(() => FORMAT.decode(head.value).fields as Note)
 }

@@ -1,4 +1,4 @@
-import { isObject } from '../../base/json.js'
+import { isObject, parseJson } from '../../base/json.js'
 import { digest } from '../../engine/record/identity.js'
 import { messageOf, type Refusal, refuse } from '../../errors.js'
 import { newStamp } from '../../store/stamp.js'
@@ -58,12 +58,9 @@ export function readEvent(input: unknown, tenant: string, settings: Settings, no
 
 /** The payload, or what is wrong with it. */
 function payloadOf({ payload, payloadJSON }: Payload): Payload | string {
-  try {
-    const value: unknown = payload ?? (typeof payloadJSON === 'string' ? JSON.parse(payloadJSON) : undefined)
-    return isObject(value) ? value : 'payload must be an object with a sessionKey, or payloadJSON the JSON text of one'
-  } catch {
-    return 'payloadJSON is not valid JSON'
-  }
+  const value = payload ?? (typeof payloadJSON === 'string' ? parseJson(payloadJSON) : null)
+  if (value === undefined) return 'payloadJSON is not valid JSON'
+  return isObject(value) ? value : 'payload must be an object with a sessionKey, or payloadJSON the JSON text of one'
 }
 
 function nameOf(value: unknown, field: keyof typeof MAX_CHARS): string | Refusal {
