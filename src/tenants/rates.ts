@@ -62,7 +62,7 @@ export class Rates {
       local.tokens--
       return undefined
     }
-    if (now < local.emptyUntil) return limited(local.emptyUntil - now)
+    if (now < local.emptyUntil) return refuse('rate_limited', { retryAfterMs: local.emptyUntil - now })
     return new Promise((resolve) => {
       if (local.waiting.push(resolve) === 1) void this.#serve(tenant, rate, local)
     })
@@ -96,7 +96,7 @@ export class Rates {
         for (const resolve of served) resolve(undefined)
         if (nextInMs === 0) continue
         local.emptyUntil = now + Math.max(MIN_EMPTY_MS, nextInMs)
-        refusal = limited(nextInMs)
+        refusal = refuse('rate_limited', { retryAfterMs: nextInMs })
       }
     } catch (cause) {
       refusal = refuse('store_unavailable', { cause })
@@ -131,8 +131,4 @@ export class Rates {
 
 function reserveOf({ count }: Rate): number {
   return Math.min(RESERVE.most, Math.floor(count * RESERVE.share))
-}
-
-function limited(retryAfterMs: number): Refusal {
-  return refuse('rate_limited', { retryAfterMs })
 }

@@ -3,14 +3,15 @@ import type { EngineContext } from '../context.js'
 import type { Extras } from '../record/change.js'
 import type { ClaimIdentity, Progress, Running } from '../record/record.js'
 import { type Hold, writeFenced } from './fence.js'
-import type { Held, Leases } from './leases.js'
+import type { Leases } from './leases.js'
 
 const PUBLISH_MS = 20
 /** With many operations under way, chunks gather for longer, so that streams cost under 1,000 writes a second. */
 const PUBLISH_MS_PER_LEASE = 1
 
 /** An owner's hold on a running record: it renews the lease, and publishes a live stream's chunks with it. */
-export class Lease implements Hold, Held {
+export class Lease implements Hold {
+  /** Where `Leases` keeps it, or -1. */
   slot = -1
   readonly hash: string
   identity: ClaimIdentity

@@ -1,9 +1,4 @@
-/** `slot` is where the list keeps it, or -1. */
-export interface Held {
-  slot: number
-  readonly hasChunks: boolean
-  tick(now: number, renewNow: boolean): void
-}
+import type { Lease } from './lease.js'
 
 /**
  * The leases of one process. It is not a `Set`: that makes a new table for every few dozen operations, and each
@@ -11,7 +6,7 @@ export interface Held {
  * request through the proxy takes about 8% more processor time (67 µs against 62 µs, with 64 connections on Redis).
  */
 export class Leases {
-  readonly #held: Held[] = []
+  readonly #held: Lease[] = []
 
   get size(): number {
     return this.#held.length
@@ -21,13 +16,13 @@ export class Leases {
     return this.#held.reduce((count, { hasChunks }) => count + Number(hasChunks), 0)
   }
 
-  add(lease: Held): void {
+  add(lease: Lease): void {
     lease.slot = this.#held.push(lease) - 1
   }
 
-  delete(lease: Held): void {
+  delete(lease: Lease): void {
     if (lease.slot < 0) return
-    const last = this.#held.pop() as Held
+    const last = this.#held.pop() as Lease
     if (last !== lease) {
       last.slot = lease.slot
       this.#held[last.slot] = last

@@ -21,6 +21,7 @@ export interface UpstreamOptions {
 /** The server behind the proxy, and how requests are addressed to it. */
 export class Upstream {
   readonly url: URL
+  readonly hostname: string
   readonly timeoutMs: number
   readonly forwarding: ForwardingOptions
   /** The certificate is checked against the upstream's own name, whatever `Host` is sent. */
@@ -29,7 +30,8 @@ export class Upstream {
   readonly #basePath: string
 
   constructor({ url, timeoutMs, idleMs, caFile, preserveHost, trustedProxies, trustedOnly }: UpstreamOptions) {
-    const byAddress = isIP(bareHost(url.hostname)) !== 0
+    this.hostname = bareHost(url.hostname)
+    const byAddress = isIP(this.hostname) !== 0
     this.url = url
     this.timeoutMs = timeoutMs
     this.forwarding = {
@@ -41,10 +43,6 @@ export class Upstream {
     this.tls = { servername: byAddress ? '' : url.hostname, ...(caFile && { ca: readCa(caFile) }) }
     this.#basePath = url.pathname.replace(/\/$/, '')
     this.client = new HttpClient(url, { idleMs, ca: this.tls.ca })
-  }
-
-  get hostname(): string {
-    return bareHost(this.url.hostname)
   }
 
   /** The upstream's target for one that a client sent. `*` means the whole server, so it takes no base path. */

@@ -25,15 +25,8 @@ const SCAN_BYTES = 4 * 1024 * 1024
 /** The server is read-only, or its disk is full. The statement was rolled back. */
 const CANNOT_WRITE = ['25006', '53100']
 
-interface ReadRow {
-  readonly wanted: number
-  readonly head_stamp: string
-  readonly bytes: Buffer | null
-  readonly age_ms: number
-}
-
-interface ScanRow {
-  readonly head_key: string
+/** `read` and `scan` give these columns, after one that says which record it is. */
+interface Row {
   readonly head_stamp: string
   readonly bytes: Buffer | null
   readonly age_ms: number
@@ -61,7 +54,7 @@ export class PostgresStore implements Store {
 
   async read(reads: readonly Read[]): Promise<(Found | undefined)[]> {
     const wanted = reads.flatMap(({ id, parts = [] }) => [null, ...parts].map((name) => ({ id, name })))
-    const rows = await this.#database.query<ReadRow>(READ, [
+    const rows = await this.#database.query<Row & { wanted: number }>(READ, [
       this.#settings.namespace,
       wanted.map(({ id }) => id),
       wanted.map(({ name }) => name),
@@ -94,12 +87,10 @@ export class PostgresStore implements Store {
   async *scan(prefix: string): AsyncIterable<Scanned[]> {
     const first = this.#prefix + prefix
     for (let from = first; ; ) {
-      const rows = await this.#database.query<ScanRow>('select * from onceward.scan($1, $2, $3, $4)', [
-        from,
-        first + AFTER_NAMES,
-        SCAN_ROWS,
-        SCAN_BYTES,
-      ])
+      const rows = await this.#database.query<Row & { head_key: string }>(
+        'select * from onceward.scan($1, $2, $3, $4)',
+        [from, first + AFTER_NAMES, SCAN_ROWS, SCAN_BYTES],
+      )
       const last = rows.at(-1)
       if (!last) return
       const page = rows.flatMap(({ head_key: key, head_stamp: stamp, bytes: value, age_ms: ageMs }) =>

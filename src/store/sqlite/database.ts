@@ -1,14 +1,9 @@
 import { accessSync } from 'node:fs'
 import { bufferOf } from '../../base/bytes.js'
-import { type DriverConnection, type DriverStatement, loadDriver, type OpenOptions } from './driver.js'
+import { type DriverConnection, type DriverStatement, loadDriver, type OpenOptions, type Written } from './driver.js'
 
 /** `node:sqlite` binds an empty buffer that has no memory behind it as NULL. This one has some. */
 const EMPTY_BLOB = Buffer.alloc(1).subarray(0, 0)
-
-export interface Written {
-  readonly changes: number | bigint
-  readonly lastInsertRowid: number | bigint
-}
 
 /** A prepared statement. Each row is an array of its columns, with blobs as Buffers. */
 export class Statement<Values extends unknown[], Row extends unknown[] = never> {

@@ -3,11 +3,16 @@ import { ConfigError } from '../../errors.js'
 /** Earlier releases can damage a database when two connections write and checkpoint at once (the "WAL-reset" bug). */
 const MIN_SQLITE_VERSION = '3.51.3'
 
+export interface Written {
+  readonly changes: number | bigint
+  readonly lastInsertRowid: number | bigint
+}
+
 /** The part of a statement that `node:sqlite` and better-sqlite3 share. Rows are arrays of columns. */
 export interface DriverStatement {
   get(...values: unknown[]): unknown
   iterate(...values: unknown[]): Iterable<unknown>
-  run(...values: unknown[]): { readonly changes: number | bigint; readonly lastInsertRowid: number | bigint }
+  run(...values: unknown[]): Written
 }
 
 export interface DriverConnection {

@@ -1,5 +1,6 @@
 import { APPLIED, type Change, type Swapped } from '../contract.js'
-import type { Database, Statement, Written } from './database.js'
+import type { Database, Statement } from './database.js'
+import type { Written } from './driver.js'
 import { isLive, Queries } from './queries.js'
 
 /** Removing a row costs about as much as removing this many bytes more. */

@@ -1,5 +1,5 @@
 import { DAY_MS, HOUR_MS } from '../../base/units.js'
-import { FormatError, ifReadable } from '../../errors.js'
+import { ifReadable, unlessUnreadable } from '../../errors.js'
 import { Format } from '../../store/format.js'
 import type { Conflict } from '../meter.js'
 
@@ -21,13 +21,10 @@ export function unlessDamaged<Fields>(format: Format<Fields>, value: Buffer): Fi
     return format.decode(value).fields
   } catch (error) {
     // The checksum does not cover the version, so a newer record is one that is intact under version 1.
-    if (!(error instanceof FormatError) || ((value[0] ?? 0) > 1 && isIntact(format, value))) throw error
-    return undefined
+    const isNewer = (value[0] ?? 0) > 1 && ifReadable(() => format.decode(Buffer.from(value).fill(1, 0, 1)))
+    if (isNewer) throw error
+    return unlessUnreadable(error)
   }
-}
-
-function isIntact<Fields>(format: Format<Fields>, value: Buffer): boolean {
-  return ifReadable(() => format.decode(Buffer.from(value).fill(1, 0, 1))) !== undefined
 }
 
 export interface Tier {

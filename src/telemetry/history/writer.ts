@@ -67,7 +67,7 @@ export class HistoryWriter {
     const byBucket: Batch[] = []
     for (const [tenant, row] of usage) {
       const bucket = tenantBucket(tenant)
-      byBucket[bucket] ??= this.#open(usageId(now, bucket), expiresAt, otherTenants)
+      byBucket[bucket] ??= this.#open(usageId(now, bucket), expiresAt, () => OTHERS)
       const waiting = byBucket[bucket].rows
       addRow(waiting, waiting.size < MAX_WAITING_ROWS || waiting.has(tenant) ? tenant : OTHERS, row)
     }
@@ -128,10 +128,6 @@ function storedKey(key: string): string {
 function otherRoutes(key: string): string {
   const { name, detail, route } = seriesOf(key)
   return seriesKey(name, detail, '', route && OTHERS)
-}
-
-function otherTenants(): string {
-  return OTHERS
 }
 
 function latest(some: readonly Conflict[], more: readonly Conflict[]): Conflict[] {
