@@ -32,7 +32,10 @@ export function openAnswer(
     const detail = `The operation ran, but ${UNAVAILABLE[body.reason]}. Look up the outcome at the upstream.`
     throw new OncewardError(refuse('body_unavailable', { detail, operation }))
   }
-  if (body.kind === 'segments') return openSegments(segments, operation, record, pieceBytes)
+  if (body.kind === 'segments') {
+    const name = answerName(operation, record.identity.owner)
+    return openSegments(envelope, segments.read(name, 0, envelope.bytes, pieceBytes))
+  }
   return body.codec === 'raw' ? whole(envelope, body.data) : unpack(body).then((bytes) => whole(envelope, bytes))
 }
 
@@ -41,14 +44,7 @@ function whole(envelope: Envelope, body: Buffer): Answer {
   return { kind: 'whole', meta: envelope, body }
 }
 
-async function openSegments(
-  segments: Segments,
-  operation: string,
-  record: Completed,
-  pieceBytes?: number,
-): Promise<Answer> {
-  const { envelope } = record
-  const pieces = segments.read(answerName(operation, record.identity.owner), 0, envelope.bytes, pieceBytes)
+async function openSegments(envelope: Envelope, pieces: AsyncGenerator<Buffer>): Promise<Answer> {
   // The first segment is read before anything is sent, so that an answer that is gone gets a proper refusal.
   const { value: first } = await pieces.next()
   return { kind: 'stream', meta: envelope, length: envelope.bytes, chunks: verified(envelope, [first], pieces) }
