@@ -3,7 +3,7 @@ import type { DoubtReason } from './record/record.js'
 /** Real chains of causes have three or four links. A circular one must end somewhere. */
 const MAX_LINKS = 32
 
-// Both are tested against an error's name, class, `code` and `type`, as Node, undici, axios, got, the AWS SDK, the
+// The next two are tested against an error's name, class, `code` and `type`, as Node, undici, axios, got, the AWS SDK, the
 // openai and Anthropic SDKs, Stripe, Prisma, nodemailer and the database drivers set them.
 const TIMED_OUT = /time[d_ ]*out|abort|deadline_?exceeded|^(err_)?cancell?ed(error)?$|^P1008$/i
 const BROKEN =

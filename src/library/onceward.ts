@@ -19,7 +19,7 @@ import { UnderWay } from './under-way.js'
 /** Writes that nobody waits for gather this long, so that they share a commit and stay out of the callers' way. */
 const GATHER_MS = 20
 const TRANSACTION_FIELDS = [...BASIC_FIELDS, 'isolation']
-/** By `run`, which a copy of the object has too. */
+/** Keyed by the `run` function, so that a copy such as `{ ...once }` leads to the engine too. */
 const ENGINES = new WeakMap<Onceward['run'], Engine>()
 
 /** What `createOnceward` gives. Its members may be passed on without their object. */

@@ -55,7 +55,7 @@ export class FetchInbound<Source> implements Sourced<Source> {
     this.#given = given
   }
 
-  // `Headers` has joined them already, in just this way.
+  // `Headers` joins the values of a repeated header with a comma and a space.
   isRepeated(header: string): boolean {
     return this.headers[header]?.includes(', ') === true
   }

@@ -1,7 +1,7 @@
 import { type DescMethod, getOption } from '@bufbuild/protobuf'
 import { requires_idempotency_key } from './onceward/v1/idempotency_pb.js'
 
-/** Reading an option decodes it. */
+/** Cached, because each read of an option decodes it anew. */
 const marks = new WeakMap<DescMethod, boolean>()
 
 export function requiresKey(method: DescMethod): boolean {

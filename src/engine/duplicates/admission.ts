@@ -169,7 +169,7 @@ export class Admission {
     const context = this.#context
     const { budget, leaseMs, leases, records } = context
     const { hash, tenant } = this.attempt
-    // A key that the store has confirmed as new pays first. One that is only taken to be new may be a replay.
+    // The budget is spent before the claim only if the store has said that the key is new. Otherwise it may be a replay.
     const paysFirst = budget !== undefined && this.heardAt !== undefined
     const refusal = paysFirst ? await budget.spend(tenant) : undefined
     if (refusal) return refusal

@@ -155,7 +155,8 @@ export class RetrySlot {
     const keyInUse = keyed !== undefined && (await this.#recordOf(own)) !== undefined
     const considers = (slot: StoredSlot): boolean => (keyInUse ? slot.operation === own.operation : attemptNumber !== 0)
     if (formerList && attemptNumber) await this.#search(formerList, (slot) => slot.caller === undefined)
-    // Most calls repeat none, so the claim shares the slot's commit. A retry must not spend a tenant's budget on that.
+    // Most calls are not retries, so the claim is sent with the slot and shares its commit. Where tenants have limits,
+    // that is done only for a known first attempt: a retry's needless claim would count against them.
     const isNew = attemptNumber === 0 || (!attemptNumber && !engine.context.budget && lists.seemsEmpty(this.#list))
     const placing = this.#slot === own ? this.#search(this.#list, considers) : this.#put(this.#list)
     if (isNew && !keyInUse && !this.#ended) this.#early = engine.begin(this.#attemptFor(own))

@@ -23,7 +23,7 @@ const FAST_CHUNK_BYTES = 16 * 1024
 const PIECE_BYTES = 64 * 1024
 /** A spool has room to grow, and is copied when it is saved. */
 const SPOOL_COST = 3
-/** A turn ends after this long, so that a store which hangs does not keep the others from the journal. */
+/** A stream that is being stored holds up the next for this long at most, so all reach the journal if the store hangs. */
 const ENDING_TURN_MS = 250
 
 /**

@@ -43,7 +43,7 @@ export class SqliteStore implements Store {
   }
 
   async swap(changes: readonly Change[]): Promise<Swapped[]> {
-    // A change that names a stamp nearly always finds it.
+    // A change that expects a stamp nearly always has to be written, so it goes straight to the writer.
     const answers = changes[0]?.expect === undefined ? this.#answerUnwritten(changes) : []
     if (answers.length === changes.length) return answers
     return answers.concat(await this.#writer.swap(changes.slice(answers.length)))

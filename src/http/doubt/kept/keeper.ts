@@ -13,7 +13,7 @@ import { Resender, type ResenderOptions } from './resender.js'
 
 // Past any of these limits a delivery is refused as in doubt, so its sender still has it.
 const MAX_KEPT = 10_000
-/** Of one operation. */
+/** Different deliveries that are kept for one operation. */
 const MAX_COPIES = 8
 /** Compressed and encrypted. It fits one write to any store. */
 const MAX_COPY_BYTES = 1024 * 1024
