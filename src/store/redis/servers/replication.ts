@@ -1,3 +1,4 @@
+import { SingleFlight } from '../../../base/background.js'
 import type { KeyGroup } from '../keys.js'
 import type { ReplicaRule } from '../url.js'
 import { type Connection, ErrorReply } from './connection.js'
@@ -23,8 +24,8 @@ export class Replication {
   readonly #waitMs: number
   /** Given by a cluster or by Sentinel. Without either, the replication id stands in. */
   readonly #identity: string | undefined
+  readonly #waiting = new SingleFlight<unknown>()
   #groups: readonly KeyGroup[] = []
-  #waiting: Promise<unknown> | undefined
 
   constructor(connection: Connection, rule: ReplicaRule, waitMs: number, identity: string | undefined) {
     this.#connection = connection
@@ -69,14 +70,7 @@ export class Replication {
 
   /** Answers come in order, so a WAIT that is still unanswered was sent after every write that has been answered. */
   #wait(needed: number): Promise<unknown> {
-    if (!this.#waiting) {
-      const done = (): void => {
-        this.#waiting = undefined
-      }
-      this.#waiting = this.#connection.send('wait', [`${needed}`, `${this.#waitMs}`])
-      this.#waiting.then(done, done)
-    }
-    return this.#waiting
+    return this.#waiting.run(() => this.#connection.send('wait', [`${needed}`, `${this.#waitMs}`]))
   }
 
   async #caughtUp(needed: number): Promise<boolean> {
