@@ -20,6 +20,7 @@ export class Interception {
   readonly #client: ClientWriter
   readonly #emit: ServerResponse['emit']
   readonly #collector = new Collector(() => this.#resume())
+  readonly reply: Promise<Reply> = this.#collector.reply
   readonly #deadline: NodeJS.Timeout
   #started = false
   #over = false
@@ -64,10 +65,6 @@ export class Interception {
       return true
     }
     response.emit = emit
-  }
-
-  get reply(): Promise<Reply> {
-    return this.#collector.reply
   }
 
   #writeHead(status: number, head: Head): void {

@@ -109,11 +109,6 @@ function summaryOf(hash: string, record: OperationRecord, ageMs: number, now: nu
   return { hash, state: record.state, outcome: status ? String(status) : 'ran', ...common, envelope }
 }
 
-function movedTo(head: Head): string | undefined {
-  const record = decodeRecord(head.value)
-  return record.state === 'released' ? record.movedTo : undefined
-}
-
 /** Reads operations for people: one by its hash, those in doubt, or all. */
 export class Lookup {
   readonly #records: Records
@@ -175,7 +170,8 @@ export class Lookup {
     const head = await this.#records.read(recordId(hash))
     if (!head) return undefined
     const found = foundIn(hash, head, this.#records.clock.now())
-    const next = found || moves === MAX_MOVES ? undefined : movedTo(head)
-    return next ? this.#find(next, moves + 1) : found
+    if (found || moves === MAX_MOVES) return found
+    const record = decodeRecord(head.value)
+    return record.state === 'released' && record.movedTo ? this.#find(record.movedTo, moves + 1) : undefined
   }
 }

@@ -11,6 +11,7 @@ import type { Upstream } from './upstream.js'
 /** Sends a claimed request and collects its answer. It knows nothing of the client, which may have left. */
 export class ClaimedCall implements Receiver {
   readonly #collector = new Collector(() => this.#call.resume())
+  readonly reply: Promise<Reply> = this.#collector.reply
   readonly #call: Call
   readonly #deadline: NodeJS.Timeout
   readonly #onTrailers: (trailers: string[]) => void
@@ -24,10 +25,6 @@ export class ClaimedCall implements Receiver {
       () => this.#call.abort(new TimeoutError(`the upstream did not finish within ${timeoutMs} ms`)),
       timeoutMs,
     )
-  }
-
-  get reply(): Promise<Reply> {
-    return this.#collector.reply
   }
 
   onHead({ status, reason, rawHeaders }: Head): void {
