@@ -1,5 +1,5 @@
-import { WarnOnce } from '../base/background.js'
-import { TimeoutError } from '../base/deadline.js'
+import { WarnOnce } from '../base/async/background.js'
+import { TimeoutError } from '../base/async/deadline.js'
 import { callback } from '../base/rules.js'
 import { flag, parseSettings, section, tuning } from '../base/settings.js'
 import { messageOf, type Refusal, refuse } from '../errors.js'

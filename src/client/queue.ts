@@ -1,4 +1,4 @@
-import { lazy } from '../base/lazy.js'
+import { lazy } from '../base/async/lazy.js'
 import { isSecretHeader } from '../base/secret-headers.js'
 import { ConfigError, FormatError, OncewardError, refuse } from '../errors.js'
 import { mayRetry } from './answers.js'

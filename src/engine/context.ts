@@ -1,5 +1,5 @@
-import type { Clock } from '../base/clock.js'
-import type { WorkQueue } from '../base/queue.js'
+import type { Clock } from '../base/async/clock.js'
+import type { WorkQueue } from '../base/async/queue.js'
 import type { Refusal } from '../errors.js'
 import type { Records } from '../store/records.js'
 import type { Watcher } from './duplicates/watcher.js'

@@ -1,6 +1,6 @@
 import { type Duplex, pipeline, Readable } from 'node:stream'
+import { codecs } from '../base/async/queue.js'
 import { Hold, memory } from '../base/memory.js'
-import { codecs } from '../base/queue.js'
 import { SEGMENT_BYTES } from '../engine/record/pack.js'
 import type { Meta } from '../engine/record/record.js'
 import { PAUSE_MS } from '../engine/streams/capture.js'

@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib'
-import type { Clock } from '../base/clock.js'
+import type { Clock } from '../base/async/clock.js'
 import type { Engine } from '../engine/engine.js'
 import type { DoubtReason } from '../engine/record/record.js'
 import type { Message, QueuedEvent } from './intake/parts.js'

@@ -1,4 +1,4 @@
-import { sleep } from '../base/clock.js'
+import { sleep } from '../base/async/clock.js'
 import type { Engine } from '../engine/engine.js'
 import { isRefusal, refuse } from '../errors.js'
 import {

@@ -1,5 +1,5 @@
 import { text } from 'node:stream/consumers'
-import { lazy } from '../base/lazy.js'
+import { lazy } from '../base/async/lazy.js'
 import type { RuntimeConfig } from '../config/schema.js'
 import { RANGES } from '../engine/record/ranges.js'
 import type { Reconciler } from '../engine/record/record.js'

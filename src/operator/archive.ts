@@ -1,5 +1,5 @@
+import { lazy } from '../base/async/lazy.js'
 import { storedForms } from '../base/header-text.js'
-import { lazy } from '../base/lazy.js'
 import { type ColdArchive, expiredRecord } from '../engine/archive/archive.js'
 import type { ArchiveEntry, Erasure } from '../engine/archive/entry.js'
 import { ArchiveOperator } from '../engine/archive/operator.js'

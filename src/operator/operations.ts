@@ -1,5 +1,5 @@
-import { sleep } from '../base/clock.js'
-import { lazy } from '../base/lazy.js'
+import { sleep } from '../base/async/clock.js'
+import { lazy } from '../base/async/lazy.js'
 import { ArchiveOperator } from '../engine/archive/operator.js'
 import { CACHE_TTL_MS } from '../engine/duplicates/cache.js'
 import type { Resolution } from '../engine/record/record.js'

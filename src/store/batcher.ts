@@ -1,4 +1,4 @@
-import type { Clock } from '../base/clock.js'
+import type { Clock } from '../base/async/clock.js'
 import type { Batching } from './contract.js'
 import { Deadlines } from './deadlines.js'
 

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../base/clock.js'
+import type { Cancel, Clock } from '../base/async/clock.js'
 
 export interface Timed {
   readonly deadline: number

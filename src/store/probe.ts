@@ -1,5 +1,5 @@
-import { SingleFlight } from '../base/background.js'
-import { sleep } from '../base/clock.js'
+import { SingleFlight } from '../base/async/background.js'
+import { sleep } from '../base/async/clock.js'
 import { type Records, removal } from './records.js'
 import { newStamp } from './stamp.js'
 

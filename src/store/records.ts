@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../base/clock.js'
+import { type Clock, systemClock } from '../base/async/clock.js'
 import { Batcher } from './batcher.js'
 import type { Change, Found, Head, Read, Store, Swapped } from './contract.js'
 import { RecordLocked } from './locked.js'

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto'
 import { type FileHandle, mkdir, open } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { SingleFlight } from '../base/background.js'
+import { SingleFlight } from '../base/async/background.js'
 import type { RuntimeConfig } from '../config/schema.js'
 import { messageOf } from '../errors.js'
 import type { Address } from '../inbox/sessions/session.js'

@@ -1,5 +1,5 @@
-import { SingleFlight } from '../base/background.js'
-import type { Cancel } from '../base/clock.js'
+import { SingleFlight } from '../base/async/background.js'
+import type { Cancel } from '../base/async/clock.js'
 import { VERSION } from '../base/version.js'
 import type { RuntimeConfig } from '../config/schema.js'
 import { DEFAULT_TENANT } from '../http/policy/callers.js'

@@ -1,4 +1,4 @@
-import { WarnOnce } from '../base/background.js'
+import { WarnOnce } from '../base/async/background.js'
 import type { OperationEvent } from '../engine/context.js'
 import { type AuditEntry, AuditStream, nameHash } from './audit.js'
 

@@ -1,5 +1,5 @@
-import { systemClock } from '../base/clock.js'
-import { within } from '../base/deadline.js'
+import { systemClock } from '../base/async/clock.js'
+import { within } from '../base/async/deadline.js'
 import { UNSETTLED_LIST } from '../engine/record/identity.js'
 import { KEPT_LIST } from '../engine/record/kept.js'
 import { readDoubt } from '../engine/settle/lookup.js'

@@ -1,4 +1,4 @@
-import { SingleFlight } from '../base/background.js'
+import { SingleFlight } from '../base/async/background.js'
 import type { Records } from '../store/records.js'
 import { newStamp } from '../store/stamp.js'
 import { type Deposit, decodeLedger, type Lot, ledgerEdit, ledgerId, mergeLots, roomAt, withDeposit } from './ledger.js'

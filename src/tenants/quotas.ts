@@ -1,4 +1,4 @@
-import { repeat, WarnOnce } from '../base/background.js'
+import { repeat, WarnOnce } from '../base/async/background.js'
 import { groupsOf } from '../base/groups.js'
 import type { TenantLimits } from '../config/tenants.js'
 import { type Refusal, refuse } from '../errors.js'

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { describe, expect, test, vi } from 'vitest'
-import { systemClock } from '../../src/base/clock.js'
+import { systemClock } from '../../src/base/async/clock.js'
 import { ColdArchive } from '../../src/engine/archive/archive.js'
 import { ArchiveOperator } from '../../src/engine/archive/operator.js'
 import { ArchiveScan } from '../../src/engine/archive/scan.js'

@@ -1,6 +1,6 @@
 import { request } from 'undici'
 import { onTestFinished } from 'vitest'
-import { systemClock } from '../../src/base/clock.js'
+import { systemClock } from '../../src/base/async/clock.js'
 import { Engine } from '../../src/engine/engine.js'
 import { Inbox } from '../../src/inbox/inbox.js'
 import { MemoryStore } from '../../src/store/memory/store.js'

@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest'
-import { type Clock, systemClock } from '../../src/base/clock.js'
+import { type Clock, systemClock } from '../../src/base/async/clock.js'
 import { Batcher } from '../../src/store/batcher.js'
 import { MemoryStore } from '../../src/store/memory/store.js'
 import { Records } from '../../src/store/records.js'

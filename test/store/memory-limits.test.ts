@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { systemClock } from '../../src/base/clock.js'
+import { systemClock } from '../../src/base/async/clock.js'
 import { ConfigError } from '../../src/errors.js'
 import { MemoryStore } from '../../src/store/memory/store.js'
 import { openStore } from '../../src/store/open.js'

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { systemClock } from '../../src/base/clock.js'
+import { systemClock } from '../../src/base/async/clock.js'
 import { DAY_MS, HOUR_MS } from '../../src/base/units.js'
 import { MemoryStore } from '../../src/store/memory/store.js'
 import { Records } from '../../src/store/records.js'

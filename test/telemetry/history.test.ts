@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { systemClock } from '../../src/base/clock.js'
+import { systemClock } from '../../src/base/async/clock.js'
 import { DAY_MS, HOUR_MS } from '../../src/base/units.js'
 import { MAX_CHANGE_BYTES } from '../../src/store/contract.js'
 import { MemoryStore } from '../../src/store/memory/store.js'

@@ -1,5 +1,5 @@
-import { SingleFlight, WarnOnce } from '../../base/background.js'
-import type { Cancel } from '../../base/clock.js'
+import { SingleFlight, WarnOnce } from '../../base/async/background.js'
+import type { Cancel } from '../../base/async/clock.js'
 import { groupsOf } from '../../base/groups.js'
 import { FormatError } from '../../errors.js'
 import type { Scanned } from '../../store/contract.js'

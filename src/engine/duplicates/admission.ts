@@ -1,4 +1,4 @@
-import { sleep } from '../../base/clock.js'
+import { sleep } from '../../base/async/clock.js'
 import { type Refusal, refuse } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import { LOCKED_POLL_MS, RecordLocked } from '../../store/locked.js'

@@ -1,4 +1,4 @@
-import type { Cancel } from '../../base/clock.js'
+import type { Cancel } from '../../base/async/clock.js'
 import type { Head } from '../../store/contract.js'
 import type { Records } from '../../store/records.js'
 import type { RecordChange } from '../record/change.js'

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../../base/clock.js'
+import type { Cancel, Clock } from '../../base/async/clock.js'
 import type { SlotLists, StoredSlot } from './lists.js'
 
 const POLL_MS = 200

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { sleep } from '../../base/clock.js'
+import { sleep } from '../../base/async/clock.js'
 import { type ErrorCode, PROBLEMS, type Refusal, refuse } from '../../errors.js'
 import { newStamp } from '../../store/stamp.js'
 import type { Admitted } from '../duplicates/admission.js'

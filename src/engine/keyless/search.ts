@@ -1,4 +1,4 @@
-import type { Clock } from '../../base/clock.js'
+import type { Clock } from '../../base/async/clock.js'
 import type { StoredSlot } from './lists.js'
 
 /** Identical calls of one session that are closer than this are twins. A later one is taken for a retry. */

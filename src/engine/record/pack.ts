@@ -1,6 +1,6 @@
 import { promisify } from 'node:util'
 import { brotliCompress, brotliDecompress, constants } from 'node:zlib'
-import { codecs } from '../../base/queue.js'
+import { codecs } from '../../base/async/queue.js'
 import { FormatError } from '../../errors.js'
 
 /** The most uncompressed bytes in one stored value. A longer answer is cut into segments of this size. */

@@ -1,4 +1,4 @@
-import { SingleFlight } from '../../base/background.js'
+import { SingleFlight } from '../../base/async/background.js'
 import { groupsOf } from '../../base/groups.js'
 import { memory } from '../../base/memory.js'
 import { FormatError, messageOf } from '../../errors.js'

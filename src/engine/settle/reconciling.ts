@@ -1,4 +1,4 @@
-import { within } from '../../base/deadline.js'
+import { within } from '../../base/async/deadline.js'
 import { RETRY_AFTER_MS, type Refusal, refuse } from '../../errors.js'
 import type { Head } from '../../store/contract.js'
 import type { EngineContext, Reconciled } from '../context.js'

@@ -1,6 +1,6 @@
 import { createHash, type Hash } from 'node:crypto'
-import type { Cancel } from '../../base/clock.js'
-import { within } from '../../base/deadline.js'
+import type { Cancel } from '../../base/async/clock.js'
+import { within } from '../../base/async/deadline.js'
 import { Hold, type MemoryPool, memory } from '../../base/memory.js'
 import { messageOf } from '../../errors.js'
 import type { Stream } from '../answer.js'

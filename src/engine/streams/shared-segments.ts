@@ -1,5 +1,5 @@
+import { WorkQueue } from '../../base/async/queue.js'
 import { memory } from '../../base/memory.js'
-import { WorkQueue } from '../../base/queue.js'
 import { SEGMENT_BYTES } from '../record/pack.js'
 
 /** A segment that is being loaded is in memory about three times over. */

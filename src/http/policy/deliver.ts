@@ -1,7 +1,7 @@
 import { pipeline } from 'node:stream'
 import { promisify } from 'node:util'
 import { constants, createGzip, gzip } from 'node:zlib'
-import { codecs } from '../../base/queue.js'
+import { codecs } from '../../base/async/queue.js'
 import type { Answer } from '../../engine/answer.js'
 import type { Inbound, Outbound } from '../exchange.js'
 import { addVary, headerIn, headerOf, isJsonType, mediaType, mustKeepBytes, NO_TRANSFORM } from '../headers.js'

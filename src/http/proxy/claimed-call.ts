@@ -1,4 +1,4 @@
-import { TimeoutError } from '../../base/deadline.js'
+import { TimeoutError } from '../../base/async/deadline.js'
 import type { Call, Head, Receiver } from '../client/call.js'
 import type { OutgoingRequest } from '../client/client.js'
 import { Collector } from '../collector.js'

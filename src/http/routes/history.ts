@@ -1,5 +1,5 @@
 import { deflateSync, inflateSync } from 'node:zlib'
-import { SingleFlight } from '../../base/background.js'
+import { SingleFlight } from '../../base/async/background.js'
 import { doubtLifetimeMs } from '../../engine/record/change.js'
 import { decodeRecord } from '../../engine/record/codec.js'
 import { digest, OPERATION_PREFIX } from '../../engine/record/identity.js'

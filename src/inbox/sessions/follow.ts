@@ -1,4 +1,4 @@
-import { sleep } from '../../base/clock.js'
+import { sleep } from '../../base/async/clock.js'
 import { type Address, sessionId } from './session.js'
 import type { Sessions } from './sessions.js'
 import { readTurn, type Turn, turnsAfter, viewTurn } from './transcript.js'

@@ -1,4 +1,4 @@
-import { within } from '../../base/deadline.js'
+import { within } from '../../base/async/deadline.js'
 import { messageOf, unlessUnreadable } from '../../errors.js'
 import { addressOf, backoffMs, type InboxContext } from '../context.js'
 import type { Delivery, Session } from './session.js'

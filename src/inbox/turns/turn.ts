@@ -1,4 +1,4 @@
-import { within } from '../../base/deadline.js'
+import { within } from '../../base/async/deadline.js'
 import { type Answer, readBody } from '../../engine/answer.js'
 import { doubtReasonOf } from '../../engine/doubt.js'
 import { type Ending, execute } from '../../engine/execute.js'

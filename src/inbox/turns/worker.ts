@@ -1,5 +1,5 @@
-import { WarnOnce } from '../../base/background.js'
-import type { Cancel } from '../../base/clock.js'
+import { WarnOnce } from '../../base/async/background.js'
+import type { Cancel } from '../../base/async/clock.js'
 import { FormatError } from '../../errors.js'
 import type { Agent, InboxContext } from '../context.js'
 import { addToIndex, checkIndexEntry } from '../sessions/attention.js'

@@ -1,4 +1,4 @@
-import { sleep } from '../../base/clock.js'
+import { sleep } from '../../base/async/clock.js'
 import { DAY_MS } from '../../base/units.js'
 import type { Verdict, Whole } from '../../engine/answer.js'
 import type { AdmissionContext } from '../../engine/duplicates/admission.js'

@@ -1,4 +1,4 @@
-import { type Clock, sleep } from '../../base/clock.js'
+import { type Clock, sleep } from '../../base/async/clock.js'
 import { causesOf } from '../../engine/doubt.js'
 import { ConfigError } from '../../errors.js'
 import { newStamp } from '../../store/stamp.js'

@@ -1,4 +1,4 @@
-import type { Cancel } from '../../base/clock.js'
+import type { Cancel } from '../../base/async/clock.js'
 import { readBody, type Verdict } from '../../engine/answer.js'
 import { type Effect, type Ending, execute } from '../../engine/execute.js'
 import type { Correction } from '../../engine/keyless/ending.js'

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import type { Clock } from '../../base/clock.js'
+import type { Clock } from '../../base/async/clock.js'
 import type { Verdict } from '../../engine/answer.js'
 import type { Engine } from '../../engine/engine.js'
 import type { Correction } from '../../engine/keyless/ending.js'

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import type { Clock } from '../../base/clock.js'
+import type { Clock } from '../../base/async/clock.js'
 import { groupsOf } from '../../base/groups.js'
 import { formatSize } from '../../base/units.js'
 import {

@@ -1,4 +1,4 @@
-import { SingleFlight, WarnOnce } from '../../base/background.js'
+import { SingleFlight, WarnOnce } from '../../base/async/background.js'
 import { messageOf } from '../../errors.js'
 import type { Records } from '../../store/records.js'
 import type { Sample } from '../meter.js'

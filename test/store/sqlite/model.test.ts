@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { systemClock } from '../../../src/base/clock.js'
+import { systemClock } from '../../../src/base/async/clock.js'
 import type { Change, Store } from '../../../src/store/contract.js'
 import { MemoryStore } from '../../../src/store/memory/store.js'
 import { connect, ensureFile } from '../../../src/store/sqlite/file.js'

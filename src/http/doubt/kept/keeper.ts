@@ -1,5 +1,5 @@
 import type { TLSSocket } from 'node:tls'
-import { WarnOnce } from '../../../base/background.js'
+import { WarnOnce } from '../../../base/async/background.js'
 import { digest, recordId } from '../../../engine/record/identity.js'
 import { KEPT_PREFIX } from '../../../engine/record/kept.js'
 import { readDoubt } from '../../../engine/settle/lookup.js'

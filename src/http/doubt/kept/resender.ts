@@ -1,5 +1,5 @@
 import type { Server } from 'node:http'
-import { repeat, WarnOnce } from '../../../base/background.js'
+import { repeat, WarnOnce } from '../../../base/async/background.js'
 import { groupsOf } from '../../../base/groups.js'
 import type { Engine } from '../../../engine/engine.js'
 import { decodeRecord } from '../../../engine/record/codec.js'

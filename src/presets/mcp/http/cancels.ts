@@ -1,4 +1,4 @@
-import { repeat } from '../../../base/background.js'
+import { repeat } from '../../../base/async/background.js'
 import { digest } from '../../../engine/record/identity.js'
 import type { Head } from '../../../store/contract.js'
 import { Format } from '../../../store/format.js'

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino'
-import { sleep } from '../../../base/clock.js'
+import { sleep } from '../../../base/async/clock.js'
 import { readBody, type Stream, type Verdict, type Whole } from '../../../engine/answer.js'
 import type { Engine } from '../../../engine/engine.js'
 import { type Ending, execute } from '../../../engine/execute.js'

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net'
 import { Command, Redis, ReplyError } from 'ioredis'
 import { type Address, formatAddress } from '../../../base/address.js'
-import { systemClock } from '../../../base/clock.js'
+import { systemClock } from '../../../base/async/clock.js'
 import { ConfigError, messageOf } from '../../../errors.js'
 import { Deadlines, type Timed } from '../../deadlines.js'
 import { tlsRemedy } from '../../url.js'

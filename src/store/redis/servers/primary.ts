@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { SingleFlight } from '../../../base/background.js'
+import { SingleFlight } from '../../../base/async/background.js'
 import { messageOf } from '../../../errors.js'
 import type { StoreOptions } from '../../contract.js'
 import type { KeyGroup } from '../keys.js'

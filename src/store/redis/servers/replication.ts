@@ -1,4 +1,4 @@
-import { SingleFlight } from '../../../base/background.js'
+import { SingleFlight } from '../../../base/async/background.js'
 import type { KeyGroup } from '../keys.js'
 import type { ReplicaRule } from '../url.js'
 import { type Connection, ErrorReply } from './connection.js'

@@ -1,4 +1,4 @@
-import { messageOf } from '../errors.js'
+import { messageOf } from '../../errors.js'
 import type { Clock } from './clock.js'
 
 /** Work of which one run is under way at most. Whoever asks meanwhile shares that run. */
