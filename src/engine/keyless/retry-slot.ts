@@ -159,14 +159,15 @@ export class RetrySlot {
     // that is done only for a known first attempt: a retry's needless claim would count against them.
     const isNew = attemptNumber === 0 || (!attemptNumber && !engine.context.budget && lists.seemsEmpty(this.#list))
     const placing = this.#slot === own ? this.#search(this.#list, considers) : this.#put(this.#list)
-    if (isNew && !keyInUse && !this.#ended) this.#early = engine.begin(this.#attemptFor(own))
+    const ownAttempt = this.#attemptFor(own)
+    if (isNew && !keyInUse && !this.#ended) this.#early = engine.begin(ownAttempt)
     await placing
     if (this.#ended) return refuse('in_progress')
 
     if (this.#slot.operation !== own.operation && (keyed || this.#slot.ageMs >= windowMs)) await this.#checkAdopted()
     if (formerList) await this.#put(formerList)
     this.#begun = true
-    return this.#attemptFor(this.#slot)
+    return this.#slot.operation === own.operation && this.#early ? ownAttempt : this.#attemptFor(this.#slot)
   }
 
   #dropEarly(): void {
