@@ -143,6 +143,16 @@ function rows(): Row[] {
       }
       return ['wide', `An object of ${figure(members)} members`, run]
     }),
+    [
+      'wide',
+      'An MCP call with 1,500,000 arguments',
+      (to) => {
+        const call = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":${wide(1_500_000)}}}`
+        const body = Buffer.from(call)
+        return slowestBeside(to, () => crowd(to, 1, '/mcp', { body }))
+      },
+      { gateway: { preset: 'mcp' } },
+    ],
     ...[1000, 3000].flatMap((count) =>
       [false, true].map((tenants): Row => {
         const routes = times(count, (index) => ({ id: `r${index}`, match: `POST /r${index}` }))

@@ -54,6 +54,23 @@ describe.concurrent('MCP over Streamable HTTP', () => {
     await Promise.all([first.close(), second.close()])
   })
 
+  it('knows a large call again under a new key and in another order, and tells it from one that differs', async ({
+    expect,
+  }) => {
+    const own = await overHttp('2025')
+    const [agent, args] = [await own.connect(), held()]
+    const rows = Object.fromEntries(Array.from({ length: 40_000 }, (_, at) => [`row${at}`, at]))
+    const giveUp = agent.begin('send', { idempotency_key: 'first', ...args, ...rows })
+    await own.reached('effect', args.id)
+    await giveUp(TIMED_OUT)
+    own.release(args.id)
+    const again = { ...rows, idempotency_key: 'second', ...args }
+    const statuses: string[] = []
+    for (const sent of [again, again, { ...again, row7: 8 }]) statuses.push(statusOf(await agent.call('send', sent)))
+    expect([statuses, own.effects(args.id)]).toEqual([['replayed', 'replayed', 'body_mismatch'], 1])
+    await agent.close()
+  })
+
   it.for(['/json', '/stateless'])('runs once after a timeout on %s', async (path, { expect }) => {
     const [agent, args] = [await world.connect(path, { 'x-api-key': randomUUID() }), held()]
     const giveUp = agent.begin('heed', args)

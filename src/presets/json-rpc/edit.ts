@@ -15,20 +15,44 @@ import {
 /** Where a value starts, and where the next byte after it is. */
 export type Span = readonly [start: number, end: number]
 
-/** The members of the object at `start`, or `undefined` for another value. Of two with one name the last counts. */
-export function membersAt(json: Buffer, start: number = 0): Map<string, Span> | undefined {
-  let at = skipSpace(json, start)
-  if (json[at] !== OPEN_OBJECT) return undefined
-  const members = new Map<string, Span>()
-  for (at = skipSpace(json, at + 1); json[at] === QUOTE; ) {
+interface Member {
+  readonly name: string
+  /** Where its name starts. */
+  readonly start: number
+  readonly value: Span
+}
+
+export function isObjectAt(json: Buffer, start: number): boolean {
+  return json[skipSpace(json, start)] === OPEN_OBJECT
+}
+
+/** The members of the object at `start`, one at a time, since there may be millions. Another value has none. */
+export function* membersAt(json: Buffer, start: number): Generator<Member> {
+  if (!isObjectAt(json, start)) return
+  for (let at = skipSpace(json, skipSpace(json, start) + 1); json[at] === QUOTE; ) {
     const nameEnd = endOfString(json, at)
     const valueStart = skipSpace(json, skipSpace(json, nameEnd) + 1)
     const valueEnd = endOfValue(json, valueStart)
-    members.set(JSON.parse(json.toString('utf8', at, nameEnd)), [valueStart, valueEnd])
+    yield { name: JSON.parse(json.toString('utf8', at, nameEnd)), start: at, value: [valueStart, valueEnd] }
     at = skipSpace(json, valueEnd)
     if (json[at] === COMMA) at = skipSpace(json, at + 1)
   }
-  return members
+}
+
+/** An object without the members of these names. */
+export function withoutMembers(object: Buffer, names: readonly string[]): Buffer {
+  const runs: [start: number, end: number][] = []
+  let run: [number, number] | undefined
+  for (const { name, start, value } of membersAt(object, 0)) {
+    if (names.includes(name)) run = undefined
+    else if (run) run[1] = value[1]
+    else {
+      run = [start, value[1]]
+      runs.push(run)
+    }
+  }
+  const kept = runs.flatMap((each) => [Buffer.of(COMMA), object.subarray(...each)]).slice(1)
+  return Buffer.concat([Buffer.of(OPEN_OBJECT), ...kept, Buffer.of(CLOSE_OBJECT)])
 }
 
 /** The bytes of the value at a path of member names. */
@@ -41,12 +65,12 @@ export function bytesAt(json: Buffer, path: readonly string[]): Buffer | undefin
 export function withMember(json: Buffer, path: readonly string[], value: string): Buffer {
   let span: Span = [skipSpace(json, 0), json.length]
   for (const [depth, name] of path.entries()) {
-    const members = membersAt(json, span[0])
-    const found = members?.get(name)
+    const found = valueNamed(json, span, name)
     if (!found) {
       const nested = path.slice(depth).reduceRight((inner, each) => `{${JSON.stringify(each)}:${inner}}`, value)
-      if (!members) return spliced(json, span, nested)
-      return spliced(json, [span[0] + 1, span[0] + 1], nested.slice(1, -1) + (members.size > 0 ? ',' : ''))
+      if (!isObjectAt(json, span[0])) return spliced(json, span, nested)
+      const isEmpty = json[skipSpace(json, span[0] + 1)] === CLOSE_OBJECT
+      return spliced(json, [span[0] + 1, span[0] + 1], nested.slice(1, -1) + (isEmpty ? '' : ','))
     }
     span = found
   }
@@ -62,7 +86,14 @@ export function withItem(json: Buffer, path: readonly string[], item: string): B
 }
 
 function spanAt(json: Buffer, path: readonly string[]): Span | undefined {
-  return path.reduce<Span | undefined>((span, name) => span && membersAt(json, span[0])?.get(name), [0, json.length])
+  return path.reduce<Span | undefined>((span, name) => span && valueNamed(json, span, name), [0, json.length])
+}
+
+/** Of two members with one name the last counts. */
+function valueNamed(json: Buffer, [start]: Span, name: string): Span | undefined {
+  let found: Span | undefined
+  for (const member of membersAt(json, start)) if (member.name === name) found = member.value
+  return found
 }
 
 function spliced(json: Buffer, [start, end]: Span, text: string): Buffer {

@@ -14,6 +14,10 @@ export function fieldsOf(value: unknown): Fields {
   return isObject(value) ? value : NO_FIELDS
 }
 
+export function withoutBom(sent: Buffer): Buffer {
+  return sent[0] === BOM[0] && sent.subarray(0, BOM.length).equals(BOM) ? sent.subarray(BOM.length) : sent
+}
+
 /** One JSON-RPC message. `fields` is for reading; what is sent on is made from `bytes`, where no number is rounded. */
 export class Message {
   readonly bytes: Buffer
@@ -26,7 +30,7 @@ export class Message {
 
   /** `undefined` for anything but a JSON object, and so for a batch. */
   static parse(sent: Buffer): Message | undefined {
-    const bytes = sent[0] === BOM[0] && sent.subarray(0, BOM.length).equals(BOM) ? sent.subarray(BOM.length) : sent
+    const bytes = withoutBom(sent)
     const fields = parseJson(bytes.toString())
     return isObject(fields) ? new Message(bytes, fields) : undefined
   }

@@ -35,6 +35,8 @@ export interface Channel {
 /** A tool call, with what its transport knows of it. */
 export interface IncomingCall {
   readonly request: Message
+  /** Given for a large request, whose arguments were read on a thread. */
+  readonly argumentsDigest?: string | undefined
   readonly caller: ToolCaller
   /** For `ToolCatalog`. */
   readonly audience: string

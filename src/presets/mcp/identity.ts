@@ -8,17 +8,21 @@ import { callerDigest, digest } from '../../engine/record/identity.js'
 import { parseKey } from '../../engine/record/key.js'
 import type { OperationPolicy } from '../../engine/record/record.js'
 import { canonicalJson, JsonTooDeepError } from '../../http/json/canonical.js'
-import { bytesAt, membersAt } from '../json-rpc/edit.js'
+import { bytesAt, isObjectAt, withoutMembers } from '../json-rpc/edit.js'
 import type { Message } from '../json-rpc/message.js'
 import { CALL } from './protocol.js'
 import { ROUTE_ID } from './routes.js'
 
 const KEY_ARGUMENTS = ['idempotency_key', 'idempotencyKey']
+const NULL = Buffer.from('null')
 const KEY_PATHS = [['params', 'idempotencyKey'], ...KEY_ARGUMENTS.map((name) => ['params', 'arguments', name])]
 /** Where Claude Code and Codex put the id of the model's tool call. */
 const CALL_ID_PATHS = ['claudecode/toolUseId', 'callId'].map((name) => ['params', '_meta', name])
 /** A key that no other caller would come upon by chance. */
 const RANDOM = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-z]{22}/i
+
+/** The names on the way to any key of a call. */
+export const KEY_NAMES: readonly string[] = [...KEY_PATHS, ...CALL_ID_PATHS].flat()
 
 /** Who makes a call, and of which server. */
 export interface ToolCaller {
@@ -48,11 +52,12 @@ export function identify(
   request: Message,
   caller: ToolCaller,
   route: string,
+  argumentsDigest: string = argumentsDigestOf(request.bytes),
 ): Pick<KeylessCall, 'attempt' | 'keyed' | 'session'> {
   const { tenant, credentials, server, session } = caller
   const tool = request.params.name as string
   // A call that asks for a task gets a handle, which is no answer to one that does not.
-  const fingerprint = digest(JSON.stringify([server, tool, 'task' in request.params, argumentsDigest(request)]))
+  const fingerprint = digest(JSON.stringify([server, tool, 'task' in request.params, argumentsDigest]))
   const given = keyOf(request, caller.key)
   const key = given ?? firstKeyAt(request, CALL_ID_PATHS)
   // Models write the same short key for different tools and users, and some number their calls from 0 in each
@@ -99,13 +104,9 @@ function usable(raw: string | undefined): string | undefined {
 }
 
 /** The same for any order of members and any key, since a model makes up a new key for its retry. */
-function argumentsDigest({ bytes }: Message): string {
-  const given = bytesAt(bytes, ['params', 'arguments'])
-  const members = given && membersAt(given)
-  if (given && !members && given.toString() !== 'null') return digest(given)
-  const kept = [...(members ?? [])].filter(([name]) => !KEY_ARGUMENTS.includes(name))
-  const values = kept.map(([name, span]) => `${JSON.stringify(name)}:${canonical((given as Buffer).subarray(...span))}`)
-  return digest(values.sort().join())
+export function argumentsDigestOf(request: Buffer): string {
+  const given = bytesAt(request, ['params', 'arguments']) ?? NULL
+  return digest(canonical(isObjectAt(given, 0) || given.equals(NULL) ? withoutMembers(given, KEY_ARGUMENTS) : given))
 }
 
 function canonical(value: Buffer): string {

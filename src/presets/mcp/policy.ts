@@ -89,7 +89,13 @@ export class ToolPolicy {
 
     const dedupeMs = this.#settingsOf(tool).dedupe?.ms
     const windowMs = Math.max(this.#settings.window.ms, dedupeMs ?? 0)
-    const identity = identify(this.#engine, request, caller, this.catalog.routeOf(audience, tool))
+    const identity = identify(
+      this.#engine,
+      request,
+      caller,
+      this.catalog.routeOf(audience, tool),
+      incoming.argumentsDigest,
+    )
     const call = new ToolCall(this, incoming, { windowMs, dedupeMs, ...identity })
     const name = nameOf(incoming.connection, request.id as string)
     this.#open.set(name, [...(this.#open.get(name) ?? []), call])

@@ -10,7 +10,7 @@ export const CANCELLED = 'notifications/cancelled'
 export const PROGRESS = 'notifications/progress'
 export const LIST_CHANGED = 'notifications/tools/list_changed'
 
-const VERSION_META = 'io.modelcontextprotocol/protocolVersion'
+export const VERSION_META = 'io.modelcontextprotocol/protocolVersion'
 const STATUS_META = 'onceward/status'
 const TIMEOUT = /time[d\s_-]*out|deadline/i
 /** A header that does not match the body, a missing capability, an unknown version, and a URL for the user to open first. */

@@ -3,8 +3,7 @@ import type { Answer } from '../../../engine/answer.js'
 import type { Description } from '../../../engine/record/description.js'
 import { digest } from '../../../engine/record/identity.js'
 import { RECORD_VERSION } from '../../../engine/record/record.js'
-import { PROBLEMS, type Refusal, refuse } from '../../../errors.js'
-import { Content, decoderFor, inflate } from '../../../http/content.js'
+import { isRefusal, PROBLEMS, type Refusal, refuse } from '../../../errors.js'
 import { describeRequest } from '../../../http/doubt/description.js'
 import type { App, Inbound, PassThrough, Reply } from '../../../http/exchange.js'
 import { headerOf } from '../../../http/headers.js'
@@ -24,6 +23,7 @@ import { CALL, CANCELLED, isStateless, LIST, withStatus } from '../protocol.js'
 import { CancelRelay } from './cancels.js'
 import { HttpChannel, type Post } from './channel.js'
 import { bodyOf, headersOf, isEventStream, SESSION_HEADER, sendAs } from './exchange.js'
+import { type Posted, readPosted } from './request.js'
 
 /** No notification can name a call of the stateless protocol: closing its stream is the cancel. */
 const STATELESS = 'stateless'
@@ -66,13 +66,12 @@ export class McpInterceptor implements Interceptor {
   }
 
   async #post(inbound: NodeInbound, outbound: NodeOutbound, app: App): Promise<void> {
-    const { maxBodyBytes } = this.#routeOf(inbound)
-    const body = await inbound.readBody(maxBodyBytes)
+    const route = this.#routeOf(inbound)
+    const body = await inbound.readBody(route.maxBodyBytes)
     if (!Buffer.isBuffer(body)) return refuseUnread(outbound, body)
-    const decoder = decoderFor(inbound.headers['content-encoding'])
-    const plain = decoder ? await inflate(body, decoder(), maxBodyBytes) : body
-    if (!Buffer.isBuffer(plain)) return refuseUnread(outbound, plain)
-    const message = Message.parse(plain)
+    const posted = await readPosted(inbound, body, route)
+    if (isRefusal(posted)) return refuseUnread(outbound, posted)
+    const { message } = posted
     if (message?.fields.jsonrpc === undefined)
       return this.#context.guard.handle(withBody(inbound, body), outbound, passingBody(app, body))
 
@@ -86,12 +85,17 @@ export class McpInterceptor implements Interceptor {
     if (method === CALL) {
       const audience = this.#audienceOf(inbound)
       const key = headerOf(inbound.headers, 'idempotency-key')
-      if (this.#policy.protects(message, audience, key)) return this.#call(post, audience, key)
+      if (this.#policy.protects(message, audience, key)) return this.#call(post, posted, audience, key)
     }
     app.pass({ body, unprotected: false })
   }
 
-  async #call(post: Post, audience: string, key: string | undefined): Promise<void> {
+  async #call(
+    post: Post,
+    { content, argumentsDigest }: Posted,
+    audience: string,
+    key: string | undefined,
+  ): Promise<void> {
     const { inbound, outbound, message: request } = post
     const identified: Caller | Refusal = (await this.#context.guard.options.identify?.(inbound)) ?? ANYONE
     if ('kind' in identified) return this.#context.guard.refuse(inbound, outbound, identified)
@@ -101,7 +105,7 @@ export class McpInterceptor implements Interceptor {
     const session = headerOf(inbound.headers, SESSION_HEADER)
     const facts = (): Partial<Description> => {
       const sent = { kind: 'protectable', key: keyOf(request, key), fingerprint: '', body: post.body } as const
-      const described = { content: new Content(request.bytes), ...sent }
+      const described = { content, ...sent }
       return describeRequest({ route, others: [], inbound, request: described, caller: identified, credentials }, true)
     }
     const credentials = this.#credentialsOf(inbound, principal)
@@ -117,7 +121,10 @@ export class McpInterceptor implements Interceptor {
         else if (call.cancel(this.#policy.stops(call, undefined))) channel.stop(NO_BYTES)
       })
     }
-    await this.#policy.take({ request, caller, audience, connection, shared: !stateless && !session, channel }, opened)
+    await this.#policy.take(
+      { request, argumentsDigest, caller, audience, connection, shared: !stateless && !session, channel },
+      opened,
+    )
   }
 
   /** Resolves to whether the server is to hear of it. */
