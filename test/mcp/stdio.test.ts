@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, it } from 'vitest'
 import { stdioSettings } from '../../src/cli/mcp/settings.js'
 import { runCli, startProcess, until } from '../support/processes.js'
@@ -139,6 +140,25 @@ describe.concurrent('onceward mcp', () => {
       relay.send(call(1, replying('{"jsonrpc":"2.0","id":1,"result":{}}')))
       expect((await relay.end()).stdout).toContain('executed')
     }
+  })
+
+  it('sends nothing to a client that has quit, and keeps the result for the next', async ({ expect }) => {
+    const slow = SCRIPTED.replace(
+      "process.stdout.write(args.reply + '\\n')",
+      'setTimeout(console.log, 2000, args.reply)',
+    )
+    const [where, request] = [
+      wrapper({ mcp: { tools: { pay: { protect: true } } } }),
+      call(1, replying('{"jsonrpc":"2.0","id":1,"result":{}}')),
+    ]
+    const first = start(slow, where)
+    first.send(request)
+    await until('the call to arrive', () => first.received('pay').length > 0)
+    await sleep(300)
+    expect((await first.end()).stdout).toBe('')
+    const second = start(slow, where)
+    expect([await second.exchange(request), second.received('pay')]).toEqual([expect.stringContaining('replayed'), []])
+    await second.end()
   })
 
   it('passes the environment and signals on', async ({ expect }) => {

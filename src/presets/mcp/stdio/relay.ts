@@ -11,6 +11,8 @@ import { Lines } from './lines.js'
 
 /** After the client has closed its end, running calls get this long before the server's input is closed too. */
 const FINISH_MS = 10_000
+/** A script closes its end within this time of its last line. */
+const AT_ONCE_MS = 100
 /** Requests for the list of tools that have no response yet. */
 const MAX_OPEN_LISTS = 1000
 const ENDED = 'The server has ended. The call was not run.'
@@ -41,6 +43,8 @@ export class StdioRelay {
   /** The forwarded calls, by progress token. */
   readonly #reporting = new Map<string, ToolCall>()
   #serverEnded = false
+  /** When the client's last line came. */
+  #heardAt = 0
 
   constructor(options: RelayOptions) {
     const { client, server, maxBytes } = options
@@ -72,6 +76,7 @@ export class StdioRelay {
   #fromClient(line: Buffer): void {
     const { policy, server } = this.#options
     const message = Message.parse(line)
+    this.#heardAt = policy.clock.monotonic()
     if (message && !this.#serverEnded && policy.protects(message, ONLY)) this.#call(message, line)
     else if (!message || this.#passesToServer(message)) server.to.write(line)
   }
@@ -158,8 +163,13 @@ export class StdioRelay {
   async #clientEnded(): Promise<void> {
     const { policy, server } = this.#options
     const calls = policy.openCalls
-    // A script that pipes its requests in closes the pipe at once, and still reads. A client that closes it later has quit.
-    for (const call of calls) if (call.forwarded) call.left()
+    // A script that pipes its requests in closes the pipe at once, and still reads. A client that closes it later
+    // has quit, and is sent nothing more about its calls: the Python SDK would throw.
+    const hasQuit = policy.clock.monotonic() - this.#heardAt > AT_ONCE_MS
+    for (const call of calls.filter(({ forwarded }) => forwarded)) {
+      if (hasQuit) call.cancel(false)
+      else call.left()
+    }
     const done = Promise.all(calls.filter((call) => !call.stopped).map(({ ended }) => ended))
     await Promise.race([done, new Promise((resolve) => setTimeout(resolve, FINISH_MS).unref())])
     server.to.end()
