@@ -15,9 +15,9 @@ export function limitGarbage(): void {
 export function saveMemoryWhileStreaming(streams: () => number): void {
   let saving = false
   const check = (): void => {
-    if (saving === streams() >= MANY_STREAMS) return
-    saving = !saving
-    setFlagsFromString(saving ? '--optimize-for-size' : '--no-optimize-for-size')
+    const many = streams() >= MANY_STREAMS
+    if (many !== saving) setFlagsFromString(many ? '--optimize-for-size' : '--no-optimize-for-size')
+    saving = many
   }
   setInterval(check, CHECK_MS).unref()
 }

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { METRICS, type Metric } from './metrics.js'
 import { BOUNDS_MS, type Series, samplesIn, seriesOf, type Tally } from './tally.js'
 
-/** Requests get a turn of the event loop after this many rows have been sorted or written, which takes under a millisecond. One request needs a dozen turns. */
+/** Rows between two turns of the event loop. Another request needs a dozen turns, so each takes under a millisecond. */
 const ROWS_PER_TURN = { sorted: 5000, written: 50 }
 const UPPER_BOUNDS = [...BOUNDS_MS.map((boundMs) => boundMs / 1000), '+Inf']
 

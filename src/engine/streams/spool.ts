@@ -54,7 +54,7 @@ export class Spool {
     this.start = offset
   }
 
-  /** Compresses bytes before `offset`, which will not be read for a while. A model's events shrink about tenfold. */
+  /** Compresses bytes before `offset`, which will not be read for a while. A model's events shrink to a fraction. */
   compress(offset: number): void {
     const bytes = Math.min(offset - this.#plainStart, SMALL_BYTES)
     if (bytes < MIN_BLOCK_BYTES) return

@@ -65,7 +65,8 @@ export class Queries {
   read({ id, parts = [] }: Read, now: number): Found | undefined {
     const row = this.row(id)
     if (!isLive(row, now)) return undefined
-    return { parts: parts.map((name) => this.#part.get(row[0], name)?.[0]), ...headOf(row, now) }
+    const { stamp, value, ageMs } = headOf(row, now)
+    return { stamp, value, ageMs, parts: parts.map((name) => this.#part.get(row[0], name)?.[0]) }
   }
 
   describe(id: string, now: number): Described | undefined {
