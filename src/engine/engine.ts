@@ -28,7 +28,7 @@ const RESCUE_MS = 500
 const CLOCK_STEP_MS = 50
 const DEPLOYMENT_CHARACTERS = 8
 const MAX_BEGUN_ROUTES = 10_000
-const MAX_ENDING_STREAMS = 32
+const MAX_ENDING_STREAMS = 16
 
 export interface EngineOptions {
   readonly records: Records

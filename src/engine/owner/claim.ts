@@ -89,6 +89,7 @@ export class Claim {
    * The caller must start to iterate that view, and may leave at any point. A source that throws means in doubt.
    */
   stream(source: Stream): AsyncIterable<Buffer> {
+    this.#lease.isStreaming = true
     const capture = new Capture(this.#context, this.#lease, source)
     this.#capture(capture, source.meta).catch((error: unknown) =>
       this.#context.warn(`Segments of operation ${this.attempt.hash} stay until they expire: ${messageOf(error)}`),

@@ -19,6 +19,8 @@ export class Lease implements Hold {
   last: Head | undefined
   /** Whether the record may have chunks, which the write that settles it must drop. */
   hasChunks = false
+  /** Whether its answer is a stream that has begun. */
+  isStreaming = false
   readonly #context: EngineContext
   readonly #held: Leases
   #progress: Progress | undefined

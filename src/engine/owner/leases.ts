@@ -13,7 +13,7 @@ export class Leases {
   }
 
   get streaming(): number {
-    return this.#held.reduce((count, { hasChunks }) => count + Number(hasChunks), 0)
+    return this.#held.reduce((count, { isStreaming }) => count + Number(isStreaming), 0)
   }
 
   add(lease: Lease): void {

@@ -83,7 +83,7 @@ export class Capture {
     }
   }
 
-  /** Gives the drained answer to `store`. Its bytes are inflated for that, so streams that end together take turns. */
+  /** Gives the drained answer to `store`. Streams that must be inflated for that take turns, if many end together. */
   store<Result>(store: (captured: Captured) => Promise<Result>): Promise<Result> {
     return new Promise((resolve, reject) => {
       const begin = (): Promise<unknown> =>
@@ -95,7 +95,8 @@ export class Capture {
           rest: this.#keeping ? this.#spool.rest : undefined,
         }).then(resolve, reject)
       const { clock, endings } = this.#context
-      endings.run(() => within(clock, ENDING_TURN_MS, begin)).catch(() => {})
+      if (this.#spool.isCompressed) endings.run(() => within(clock, ENDING_TURN_MS, begin)).catch(() => {})
+      else void begin()
     })
   }
 

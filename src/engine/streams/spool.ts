@@ -21,6 +21,10 @@ export class Spool {
     return this.#blockBytes + this.end - this.#plainStart
   }
 
+  get isCompressed(): boolean {
+    return this.#blockBytes > 0
+  }
+
   append(chunk: Buffer): void {
     const used = this.end - this.#plainStart
     if (used + chunk.length > this.#buffer.length) this.#move(0, Math.max(FIRST_BYTES, used * 2, used + chunk.length))
