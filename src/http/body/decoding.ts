@@ -3,6 +3,7 @@ import { type Refusal, refuse } from '../../errors.js'
 import { decoderFor, inflate } from '../content.js'
 import type { Inbound } from '../exchange.js'
 import { MEMORY_WAIT_MS } from './arrival.js'
+import type { LargeBody } from './examiner.js'
 
 /** Examining a body of this size takes a few milliseconds. A larger one goes to a thread. */
 const MAX_INLINE_BYTES = 256 * 1024
@@ -24,4 +25,16 @@ export function decodeSmall(
 export async function roomToInflate({ hold }: Inbound, body: Buffer, limitBytes: number): Promise<Refusal | undefined> {
   const room = (await hold?.reserve(memory.largeBodies, body.length + limitBytes, MEMORY_WAIT_MS)) ?? true
   return room ? undefined : refuse('overloaded')
+}
+
+/** Inflates a body on its thread, and gives back the part of `roomToInflate` that was not needed. */
+export async function inflateLarge(
+  { headers, hold }: Inbound,
+  body: Buffer,
+  large: LargeBody,
+  limitBytes: number,
+): Promise<Buffer | Refusal> {
+  const plain = await large.inflate(headers['content-encoding'] ?? '', limitBytes)
+  hold?.resize(memory.largeBodies, body.length + (Buffer.isBuffer(plain) ? plain.length : 0))
+  return plain
 }

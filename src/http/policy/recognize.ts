@@ -1,7 +1,6 @@
-import { memory } from '../../base/memory.js'
 import { digest } from '../../engine/record/identity.js'
 import { type Refusal, refuse } from '../../errors.js'
-import { decodeSmall, roomToInflate } from '../body/decoding.js'
+import { decodeSmall, inflateLarge, roomToInflate } from '../body/decoding.js'
 import { type LargeBody, onThread } from '../body/examiner.js'
 import { inspection } from '../body/inspection.js'
 import { Content, decoderFor } from '../content.js'
@@ -74,10 +73,9 @@ async function read(inbound: Inbound, route: Route, fromSdk: boolean, mustRead: 
 async function examineLarge(request: ReadRequest, large: LargeBody, coded: boolean): Promise<Recognized> {
   const { inbound, route, body } = request
   if (coded) {
-    const coding = inbound.headers['content-encoding'] ?? ''
-    const plain = await large.inflate(coding, route.maxBodyBytes)
-    inbound.hold?.resize(memory.largeBodies, body.length + (Buffer.isBuffer(plain) ? plain.length : 0))
+    const plain = await inflateLarge(inbound, body, large, route.maxBodyBytes)
     if (!Buffer.isBuffer(plain)) {
+      const coding = inbound.headers['content-encoding'] ?? ''
       const search = { rule: route.key, coding, limitBytes: MAX_SEARCHED_LIMITS * route.maxBodyBytes }
       const refused = request.mustRead || (await large.examine((content) => hasCompressedKey(content, search)))
       return refused ? plain : { body, ...KEYLESS }

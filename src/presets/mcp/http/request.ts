@@ -1,6 +1,5 @@
-import { memory } from '../../../base/memory.js'
 import { isRefusal, type Refusal } from '../../../errors.js'
-import { decodeSmall, roomToInflate } from '../../../http/body/decoding.js'
+import { decodeSmall, inflateLarge, roomToInflate } from '../../../http/body/decoding.js'
 import { onThread } from '../../../http/body/examiner.js'
 import { inspection } from '../../../http/body/inspection.js'
 import { Content, decoderFor } from '../../../http/content.js'
@@ -35,14 +34,12 @@ export async function readPosted(inbound: Inbound, body: Buffer, route: Route): 
   const { maxBodyBytes } = route
   const small = await decodeSmall(inbound, body, maxBodyBytes)
   if (small) return { message: Message.parse(small), content: new Content(small) }
-  const coding = inbound.headers['content-encoding'] ?? ''
-  const coded = decoderFor(coding) !== undefined
+  const coded = decoderFor(inbound.headers['content-encoding']) !== undefined
   const refusal = coded && (await roomToInflate(inbound, body, maxBodyBytes))
   if (refusal) return refusal
   return onThread(body, coded ? maxBodyBytes : body.length, async (large) => {
-    const plain = coded ? await large.inflate(coding, maxBodyBytes) : body
+    const plain = coded ? await inflateLarge(inbound, body, large, maxBodyBytes) : body
     if (isRefusal(plain)) return plain
-    if (coded) inbound.hold?.resize(memory.largeBodies, body.length + plain.length)
     return large.examine((content) => {
       const { outline, argumentsDigest } = inspectLarge(content, null)
       // The claim needs the labels, and by then the thread will have gone on to another body.
